@@ -1,0 +1,101 @@
+"""Turns an error reply into the exception that explains it."""
+
+import contextlib
+import email.utils
+import json
+import math
+import re
+from datetime import UTC
+from typing import Any
+
+from .. import errors
+from .._io.port import Reply
+from .config import Key
+
+_CLASSES: dict[int, type[errors.APIError]] = {
+    400: errors.BadRequestError,
+    401: errors.AuthenticationError,
+    403: errors.PermissionDeniedError,
+    404: errors.NotFoundError,
+    409: errors.ConflictError,
+    413: errors.BadRequestError,
+    422: errors.BadRequestError,
+    429: errors.RateLimitError,
+}
+
+_ADVICE: dict[str | int, str] = {
+    "RequiresActionRejected": (
+        "A tool call awaits an answer, and nothing was stored. Answer it with confirm_tool() or "
+        "send_events(), then send again."
+    ),
+    "OperationDenied.SessionTerminated": (
+        "The session has ended and takes no more input. Start another with create_session()."
+    ),
+    "ManagedAgentNotOpen": "Activate Managed Agents in the Ark console.",
+    "SessionQuotaExceeded": "Waiting will not help. Delete or archive some sessions.",
+    401: "Check the key. A BytePlus key needs base_url=BYTEPLUS_URL.",
+    409: "The session may be busy or its queue full. Let it go idle before you try again.",
+}
+
+
+def failure(what: str, reply: Reply, key: Key, wall_time: float) -> errors.ArkTasksError:
+    status = reply.status
+    if status < 400:
+        return errors.InvalidResponseError(
+            f"{what} was answered with a redirect (HTTP {status}), which is not followed because "
+            "it would carry the key elsewhere. Check the base URL and any proxy.",
+            cause="redirect",
+        )
+    code, message = _read_error(key.scrub(reply.body[:65536].decode(errors="replace")))
+    request_id = reply.headers.get("x-request-id")
+    if request_id is None and (found := re.search(r"Request id: ([\w-]+)", message)):
+        request_id = found[1]
+    parts = [
+        f"{what} failed with HTTP {status}{f' {code}' if code else ''}:",
+        message[:500].rstrip(".") + "." if message else "no reason was given.",
+        _ADVICE.get(code) or _ADVICE.get(status),
+        f"(request id {request_id})" if request_id and request_id not in message[:500] else None,
+    ]
+    text = " ".join(filter(None, parts))
+    cls = errors.ServerError if status >= 500 else _CLASSES.get(status, errors.APIError)
+    return cls(
+        "".join(char if char.isprintable() else " " for char in text),
+        status_code=status,
+        code=code,
+        message=message,
+        request_id=request_id,
+        retry_after=retry_after(reply, wall_time),
+    )
+
+
+def _read_error(body: str) -> tuple[str, str]:
+    """The code and the message. The `error` wrapper may be missing, or the body not JSON."""
+    try:
+        detail: Any = json.loads(body)
+        detail = detail.get("error") or detail
+        return str(detail.get("code") or "")[:200], str(detail.get("message") or "")
+    except (ValueError, AttributeError, RecursionError):
+        return "", body.strip()[:500]
+
+
+def server_time(reply: Reply, wall_time: float) -> float:
+    """When the server says it replied, to the second. Our own clock stands in if it does not."""
+    return _http_date(reply.headers.get("date", "")) or wall_time
+
+
+def retry_after(reply: Reply, wall_time: float) -> float | None:
+    for name, scale in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        with contextlib.suppress(KeyError, ValueError):
+            seconds = float(reply.headers[name]) * scale
+            if 0 <= seconds < math.inf:
+                return seconds
+    moment = _http_date(reply.headers.get("retry-after", ""))
+    return None if moment is None else max(0.0, moment - server_time(reply, wall_time))
+
+
+def _http_date(text: str) -> float | None:
+    try:
+        moment = email.utils.parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

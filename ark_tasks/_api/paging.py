@@ -1,0 +1,89 @@
+"""Walking a listing page by page."""
+
+from collections.abc import Awaitable, Callable
+from typing import Generic
+
+from pydantic import BaseModel
+
+from ..errors import APIError, InvalidResponseError
+from ..models.base import CursorT, ItemT, Page
+
+_RESTARTS = 3
+
+
+def check_envelope(envelope: BaseModel, key: str, what: str) -> None:
+    """A missing list means an empty one, unless the reply is plainly something else."""
+    if key not in envelope.model_fields_set and envelope.model_extra:
+        text = f"The reply to {what} has no {key!r}, but has {list(envelope.model_extra)[:5]}."
+        raise InvalidResponseError(text, cause="shape")
+
+
+def is_stale_token(error: BaseException) -> bool:
+    """How the service is reported to refuse a history page token that has aged."""
+    return isinstance(error, APIError) and (
+        error.status_code == 410
+        or (error.status_code == 400 and error.code.startswith("InvalidParameter"))
+    )
+
+
+class Walk(Generic[ItemT, CursorT]):
+    """Follows cursors to the last page. A failed step can be repeated.
+
+    Pages are no snapshot, so an item can be on two. With `identify`, it is given only once, and
+    with `restart` as well, a stale cursor makes the walk start over and skip what it has given.
+    """
+
+    def __init__(
+        self,
+        fetch: Callable[[CursorT | None], Awaitable[Page[ItemT, CursorT]]],
+        *,
+        identify: Callable[[ItemT], str] | None = None,
+        cursor: CursorT | None = None,
+        restart: bool = False,
+    ) -> None:
+        self._fetch = fetch
+        self._identify = identify
+        self._cursor = cursor
+        self._restart = restart
+        self._futile_restarts = 0
+        self._used: set[CursorT | None] = set()
+        self._given: set[str] = set()
+        self.done = False
+
+    async def next_page(self) -> Page[ItemT, CursorT]:
+        if self._cursor in self._used:
+            raise InvalidResponseError(
+                f"The service gave the page cursor {self._cursor!r} twice, so the listing would "
+                "never end.",
+                cause="cursor_loop",
+            )
+        try:
+            page = await self._fetch(self._cursor)
+        except APIError as error:
+            may = self._restart and self._used and self._futile_restarts < _RESTARTS
+            if not (may and is_stale_token(error)):
+                raise
+            self._futile_restarts += 1
+            self._cursor = None
+            self._used.clear()
+            return await self.next_page()
+        self._used.add(self._cursor)
+        self._cursor = page.next_cursor
+        self.done = page.next_cursor is None
+        if self._identify is None:
+            return page
+        given, fresh = self._given, []
+        for name, item in zip(map(self._identify, page.items), page.items, strict=True):
+            if name not in given:
+                fresh.append(item)
+                if name:
+                    given.add(name)
+        if fresh:
+            self._futile_restarts = 0
+        return Page(fresh, page.next_cursor)
+
+    async def rest(self) -> list[ItemT]:
+        items: list[ItemT] = []
+        while not self.done:
+            items += (await self.next_page()).items
+        return items

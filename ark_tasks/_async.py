@@ -1,0 +1,404 @@
+"""The asyncio client. It only delegates, and mirrors `_sync.py`."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import httpx
+
+from ._api import session as sessions
+from ._api.arguments import check_id
+from ._api.caller import Caller, Params
+from ._api.config import Key
+from ._async_iterators import AsyncEventStream, AsyncListing, AsyncTurnStream, completions
+from ._events import history, sending
+from ._events.follower import Options
+from ._events.sending import Content
+from ._events.stream import Stream
+from ._io.aio import AsyncPort
+from ._io.clock import Clock
+from ._tasks import cancelling, outputs, reading
+from ._tasks.board import Boards
+from ._tasks.downloads import Download
+from ._tasks.waiting import Completions
+from ._turns.runner import TurnRunner
+from .models.checkpoint import Checkpoint
+from .models.events import Event
+from .models.policies import PollPolicy, RetryPolicy
+from .models.sessions import OutputFile, SessionInfo
+from .models.tasks import CancelResult, Task
+from .models.turns import Turn
+
+
+class AsyncArkTasks:
+    """A client for Ark sessions. Tasks may share it. Close it, or use it in `async with`.
+
+    Args:
+        api_key: Defaults to `ARK_API_KEY`.
+        base_url: Defaults to `ARK_BASE_URL`, and then to `VOLCENGINE_URL`.
+        timeout: Bounds one attempt of one request. For streams and downloads it bounds the wait
+            for headers, and a download also fails after this much silence.
+        retry: How one request is retried.
+        poll: How often tasks are read while waiting.
+        http_client: Carries every request if given, and is not closed with this client.
+        clock: For tests in virtual time.
+
+    Raises:
+        ConfigurationError: The key or the base URL is missing or malformed.
+    """
+
+    def __init__(
+        self,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        timeout: float = 30,
+        retry: RetryPolicy = RetryPolicy(),
+        poll: PollPolicy = PollPolicy(),
+        http_client: httpx.AsyncClient | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        key = Key(api_key)
+        del api_key  # Error reporters show a frame's locals.
+        port = AsyncPort(clock or Clock(), http_client)
+        self._caller = Caller(port, key, base_url, timeout, retry, poll)
+        self._boards = Boards(port)
+        self._answers = sending.Answers()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(base_url={self.base_url!r})"
+
+    async def __aenter__(self) -> Self:
+        self._caller.port.check()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    @property
+    def base_url(self) -> str:
+        """The URL that all paths are under."""
+        return self._caller.base_url
+
+    async def close(self) -> None:
+        """Close the connections. Open streams and waits end with `ClientClosedError`."""
+        return await self._caller.port.close()
+
+    aclose = close
+
+    def session(self, session_id: str) -> "AsyncSession":
+        """A handle on a session. It makes no request."""
+        return AsyncSession(self, session_id)
+
+    async def create_session(
+        self, agent: str | Mapping[str, object], environment_id: str, *, title: str | None = None
+    ) -> "AsyncSession":
+        """Create an idle session. `agent` is an id, or the service's object for one version."""
+        return self.session(
+            await sessions.create_session(self._caller, agent, environment_id, title)
+        )
+
+    async def request(
+        self, method: str, path: str, *, params: Params | None = None, json: object = None
+    ) -> Any:
+        """Call any other endpoint under the base URL, and return its parsed JSON.
+
+        The client's key, errors and retry rules apply. Only GET and HEAD count as reads.
+        """
+        return await self._caller.request(method, path, params, json)
+
+
+class AsyncSession:
+    """One session: its tasks, events and turns. Get it from the client's `session()`.
+
+    Every `timeout` here is a deadline for the whole call, and never cancels a task.
+    """
+
+    def __init__(self, client: AsyncArkTasks, session_id: str) -> None:
+        self._ref = sessions.SessionRef(client._caller, session_id)
+        self._boards = client._boards
+        self._answers = client._answers
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.id!r})"
+
+    @property
+    def id(self) -> str:
+        """The session's id."""
+        return self._ref.id
+
+    async def info(self) -> SessionInfo:
+        """Read the session's record."""
+        return await self._ref.info()
+
+    async def get_task(self, task_id: str | Task) -> Task:
+        """Read one task, with its result if it has one."""
+        return await reading.get_task(self._ref, reading.id_of(task_id))
+
+    def list_tasks(
+        self,
+        *,
+        state: str | Iterable[str] | None = None,
+        thread_id: str | None = None,
+        page_size: int = 50,
+        cursor: int | None = None,
+    ) -> AsyncListing[Task, int]:
+        """The session's tasks, newest first, each once, read lazily. They have no `result`.
+
+        Raises:
+            ValueError: A state is misspelt. The service would answer with an empty list.
+        """
+        states = reading.check_states(state)
+        return AsyncListing(
+            lambda: reading.walk_tasks(
+                self._ref, states=states, thread_id=thread_id, page_size=page_size, cursor=cursor
+            )
+        )
+
+    async def wait_for(
+        self,
+        task_id: str | Task,
+        *,
+        timeout: float | None = None,
+        on_update: Callable[[Task], object] | None = None,
+    ) -> Task:
+        """Wait until the task has ended and return it, whether or not it succeeded.
+
+        Polling goes on through `unknown`, new states, 429, 5xx and network faults. It stops with
+        the last error if the host was never reached, or after ten minutes without a good read.
+        `on_update` is called with the task when it is first read, and on each change of state.
+
+        Raises:
+            WaitTimeoutError: `timeout` seconds passed. The task is left running.
+        """
+        waiting = Completions(self._ref, self._boards, [task_id], timeout, on_update)
+        return (await waiting.all())[0]
+
+    def as_completed(
+        self,
+        ids: Iterable[str | Task] | None = None,
+        *,
+        timeout: float | None = None,
+        on_update: Callable[[Task], object] | None = None,
+    ) -> AsyncIterator[Task]:
+        """Give each task, with its result, as it ends. `None` means all that are unfinished.
+
+        Raises:
+            WaitTimeoutError: `timeout` seconds passed. Its `pending` names those left.
+        """
+        return completions(Completions(self._ref, self._boards, ids, timeout, on_update))
+
+    async def wait_for_all(
+        self,
+        ids: Iterable[str | Task] | None = None,
+        *,
+        timeout: float | None = None,
+        on_update: Callable[[Task], object] | None = None,
+    ) -> list[Task]:
+        """Wait for all the tasks, and return them in the order asked. See `as_completed`."""
+        return await Completions(self._ref, self._boards, ids, timeout, on_update).all()
+
+    async def cancel(self, task_id: str | Task) -> CancelResult:
+        """Ask once for a cancel. The task may not stop, so read the result's `outcome`.
+
+        After `accepted`, any wait for the task on this client next reads it 3 seconds later.
+        """
+        return await cancelling.cancel(self._ref, self._boards, reading.id_of(task_id))
+
+    async def cancel_and_wait(
+        self, task_id: str | Task, *, timeout: float | None = None
+    ) -> CancelResult:
+        """Cancel, wait for the real ending, and report what happened.
+
+        An accepted cancel whose task succeeded anyway is `already_finished`. A refusal is waited
+        out and stays `refused`.
+
+        Raises:
+            WaitTimeoutError: `timeout` seconds passed before the task ended.
+        """
+        name = reading.id_of(task_id)
+        return await cancelling.cancel_and_wait(self._ref, self._boards, name, timeout)
+
+    async def cancel_all(self, *, timeout: float | None = None) -> list[CancelResult]:
+        """Cancel every unfinished task, and newcomers for up to three passes.
+
+        It waits for accepted cancels but not for refused ones. One failure (outcome `error`) does
+        not stop the rest, and at the deadline those left are `unconfirmed`.
+        """
+        return await cancelling.CancelAll(self._ref, self._boards, timeout).run()
+
+    def list_events(
+        self,
+        *,
+        types: str | Iterable[str] | None = None,
+        order: Literal["asc", "desc"] = "asc",
+        since: datetime | None = None,
+        until: datetime | None = None,
+        page_size: int = 200,
+    ) -> AsyncListing[Event, str]:
+        """The stored events, each once, read lazily. History can trail the live stream.
+
+        `since` and `until` are inclusive, and need a time zone.
+        """
+        params = history.query(types, order, since, until)
+        return AsyncListing(lambda: history.walk_events(self._ref, params, page_size))
+
+    def stream_events(
+        self,
+        *,
+        start: Literal["now", "beginning"] | Checkpoint = "now",
+        types: str | Iterable[str] | None = None,
+        previews: bool = False,
+        timeout: float | None = None,
+        stall_timeout: float = 45,
+        history_lag: float = 60,
+    ) -> AsyncEventStream:
+        """Follow the session: each event once, with no gap, across disconnects and restarts.
+
+        It subscribes when its `async with` block is entered, and ends when the session does.
+
+        Args:
+            start: `"now"` may include events that history had not yet stored.
+            types: Hand over only these types.
+            previews: Also hand over pieces of messages as they are written.
+            timeout: A deadline for the whole stream.
+            stall_timeout: Reconnect after this much silence. Heartbeats come every 15 s.
+            history_lag: The promise holds while history trails the stream by less than this.
+
+        Raises:
+            StreamLostError: Reconnecting met a lasting fault. It has the checkpoint.
+            WaitTimeoutError: `timeout` seconds passed. It has the checkpoint.
+            InvalidCheckpointError: The checkpoint is from another session.
+        """
+        options = Options(types, previews, stall_timeout, history_lag)
+        return AsyncEventStream(Stream(self._ref, start, timeout, options))
+
+    async def send_message(self, content: Content, *, system: str | None = None) -> Event:
+        """Send a message, never twice, and return its receipt.
+
+        `content` is text or content blocks. `system` stays in force for the whole session.
+
+        Raises:
+            DeliveryUnknownError: The outcome was unclear, and history does not show the message.
+            ConflictError: The session's queue is full.
+            ValueError: The content is empty, or the request would pass 10 MiB.
+        """
+        return (await self.send_events(sending.message(content, system)))[0]
+
+    async def interrupt(self) -> Event:
+        """Stop the turn, discard queued messages, and try to cancel every task.
+
+        The agent is not woken when those tasks end. Wait for idle, then send a new message.
+        """
+        return (await self.send_events([{"type": "user.interrupt"}]))[0]
+
+    async def confirm_tool(
+        self, tool_use_id: str, *, allow: bool, deny_message: str | None = None
+    ) -> Event:
+        """Allow or deny a tool call from a turn's `pending_event_ids`."""
+        return (await self.send_events(sending.confirmation(tool_use_id, allow, deny_message)))[0]
+
+    async def send_events(self, events: Sequence[Mapping[str, object]]) -> list[Event]:
+        """Send any inputs in one request, never twice, and return their receipts."""
+        return await sending.Parcel(self._ref, events).send(self._answers)
+
+    async def run_turn(
+        self,
+        content: Content,
+        *,
+        system: str | None = None,
+        timeout: float | None = None,
+        wait_for_tasks: bool = True,
+        history_lag: float = 60,
+    ) -> Turn:
+        """Send a message and follow the agent's work on it to the end. Check the `outcome`.
+
+        With `wait_for_tasks`, the turn lasts until its tasks have ended and the agent has
+        followed up on them. The message is never sent twice.
+
+        Raises:
+            WaitTimeoutError: `timeout` seconds passed. Pass its `message_id` to `follow_turn`.
+            DeliveryUnknownError: The session stayed idle with no sign of the message.
+            StreamLostError: A lasting fault came after the send. It has the `message_id`.
+        """
+        parcel = sending.Parcel(self._ref, sending.message(content, system))
+        options = Options(history_lag=history_lag)
+        return await self._turn(parcel, timeout, wait_for_tasks, options).run()
+
+    def stream_turn(
+        self,
+        content: Content,
+        *,
+        system: str | None = None,
+        timeout: float | None = None,
+        wait_for_tasks: bool = True,
+        previews: bool = False,
+        history_lag: float = 60,
+    ) -> AsyncTurnStream:
+        """`run_turn`, giving the turn's events and a `TaskUpdate` for each change of a task.
+
+        The message is sent when the `async with` block is entered.
+        """
+        parcel = sending.Parcel(self._ref, sending.message(content, system))
+        options = Options(previews=previews, history_lag=history_lag)
+        return AsyncTurnStream(self._turn(parcel, timeout, wait_for_tasks, options))
+
+    async def follow_turn(
+        self,
+        message_id: str,
+        *,
+        timeout: float | None = None,
+        wait_for_tasks: bool = True,
+        history_lag: float = 60,
+    ) -> Turn:
+        """Follow the turn of a message that was already sent. It sends nothing.
+
+        Use it after a restart, a timeout, a `DeliveryUnknownError` or a tool confirmation.
+        """
+        name, options = check_id("message", message_id), Options(history_lag=history_lag)
+        return await self._turn(name, timeout, wait_for_tasks, options).run()
+
+    async def list_outputs(self, wait: float = 0, *, at_least: int = 1) -> list[OutputFile]:
+        """The files that the agent delivered, newest first.
+
+        They are registered late, so `wait` gives them that long to number `at_least`.
+        """
+        return await outputs.list_outputs(self._ref, wait, at_least)
+
+    async def download_video(
+        self,
+        task: str | Task,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        on_progress: Callable[[int, int | None], object] | None = None,
+    ) -> Path:
+        """Save a task's video to a file or into a folder, whole or not at all.
+
+        `on_progress` is called with the bytes so far, and the total if it is known.
+
+        Raises:
+            DownloadError: There is no link, or it has expired.
+            FileExistsError: The file exists and `overwrite` is false.
+        """
+        download = Download(self._ref.caller, path, overwrite, on_progress)
+        return await outputs.download_video(self._ref, task, download)
+
+    async def download_output(
+        self,
+        file: str | OutputFile,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        on_progress: Callable[[int, int | None], object] | None = None,
+    ) -> Path:
+        """Save a delivered file, as `download_video` does. Its name cannot leave the folder."""
+        download = Download(self._ref.caller, path, overwrite, on_progress)
+        return await outputs.download_output(self._ref, file, download)
+
+    def _turn(
+        self, message: sending.Parcel | str, timeout: float | None, wait: bool, options: Options
+    ) -> TurnRunner:
+        return TurnRunner(self._ref, self._answers, message, timeout, wait, options)

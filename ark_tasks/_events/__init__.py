@@ -1,0 +1,1 @@
+"""Following a session's events without loss or repeat, and sending it input."""

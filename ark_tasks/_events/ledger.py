@@ -1,0 +1,183 @@
+"""Which events have been handed over. Pure state: this is what a checkpoint stores.
+
+Times are the server's, in Unix seconds. Two things hold between any two hand-overs:
+
+1. Every event stamped under `floor` has been handed over, or came before the start.
+2. Every event handed over that is stamped at or above `floor` is in `seen`.
+
+So history is owed from the floor up, less what is in `seen`. The follower says how far the floor
+may rise (`open_batch`), and the ledger raises it as events are handed over, never as they are read.
+"""
+
+import bisect
+import json
+import math
+from hashlib import blake2b
+
+from ..models.checkpoint import DIGEST_SIZE, RECORD_SIZE, TIME_SIZE, Checkpoint
+from ..models.events import INPUT_PREFIXES, Event
+
+OVERLAP = 5.0
+"""How far we assume that stamps can disagree with the order of events."""
+MARGIN = 1.0
+"""Ids are kept this far under the floor, in case two copies of an event differ in precision."""
+QUEUE_LIFE = 86400.0
+"""How long a queued input is remembered without a stamp. An interrupt can discard it for good."""
+SPARE = 1024
+"""Ids kept in memory beyond need, as the service is said to send old events again at times."""
+
+# An input gets its stamp long after it takes its place in history, so raising the floor to that
+# time would skip the events in between. An error may be the notice that we were dropped as a slow
+# subscriber, which is stamped later than the events that it replaces.
+_NO_RAISE = (*INPUT_PREFIXES, "session.error")
+
+
+def stamp_of(event: Event) -> float | None:
+    return None if event.processed_at is None else event.processed_at.timestamp()
+
+
+def is_input(event: Event) -> bool:
+    return event.type.startswith(INPUT_PREFIXES)
+
+
+def key_of(event: Event) -> str:
+    """The id. An event without one is known by its content, less what its copies differ in."""
+    if event.id:
+        return event.id
+    content = event.to_dict() | {"session_id": None, "session_thread_id": None, "id": None}
+    return _digest(json.dumps(content, sort_keys=True)).hex()
+
+
+def _digest(key: str) -> bytes:
+    return blake2b(key.encode(), digest_size=DIGEST_SIZE).digest()
+
+
+def _pack(stamp: float) -> bytes:
+    return min(max(int(stamp * 1000), 0), 256**TIME_SIZE - 1).to_bytes(TIME_SIZE)
+
+
+def _unpack(data: bytes) -> float:
+    return int.from_bytes(data[:TIME_SIZE]) / 1000
+
+
+class Ledger:
+    def __init__(self, session_id: str, floor: float = 0.0) -> None:
+        self._session_id = session_id
+        self._floor = max(floor, 0.0)
+        self._ceiling = -math.inf
+        self._top = -math.inf  # The newest stamp in this batch that may raise the floor.
+        self._may_forget = False
+        self._seen: dict[str, float] = {}
+        self._restored: dict[bytes, float] = {}  # From a token, which has digests and not ids.
+        self._prune_at = 2 * SPARE
+        # The token's records, sorted. Kept only from one request for a checkpoint to the next
+        # pruning, so that a caller who never asks pays nothing.
+        self._records: list[bytes] | None = None
+        self._unrecorded: list[tuple[str, float]] = []
+
+    @classmethod
+    def restore(cls, checkpoint: Checkpoint) -> "Ledger":
+        data = checkpoint._position
+        ledger = cls(checkpoint.session_id, _unpack(data))
+        for at in range(TIME_SIZE, len(data), RECORD_SIZE):
+            record = data[at : at + RECORD_SIZE]
+            ledger._restored[record[TIME_SIZE:]] = _unpack(record)
+        return ledger
+
+    @property
+    def floor(self) -> float:
+        """0 means that all history is owed."""
+        return max(self._floor, min(self._top, self._ceiling) - OVERLAP)
+
+    def open_batch(self, ceiling: float, *, may_forget: bool) -> None:
+        """Start on events that lack nothing stamped up to `ceiling`.
+
+        `may_forget` is false when they may be ahead of the live stream, whose copies of them are
+        still to come and must be recognised.
+        """
+        self._floor = self.floor
+        self._top, self._ceiling, self._may_forget = -math.inf, ceiling, may_forget
+
+    def close_batch(self) -> None:
+        """All that is stamped up to the ceiling has now been handed over."""
+        self._floor = max(self._floor, self._ceiling - OVERLAP)
+
+    def has(self, key: str) -> bool:
+        return key in self._seen or (bool(self._restored) and _digest(key) in self._restored)
+
+    def is_owed(self, event: Event) -> bool:
+        """Whether an event from history, known not to be under the floor, is still to be given."""
+        key = key_of(event)
+        if event.processed_at is None:
+            return not (self.has(key) or self.has(f"{key} queued"))
+        return not self.has(key)
+
+    def skip(self, event: Event) -> None:
+        """Count an event as before the start. A queued input's processed copy is still owed."""
+        stamp = stamp_of(event)
+        key = key_of(event) if stamp is not None else f"{key_of(event)} queued"
+        if not self.has(key):
+            self._store(key, self._provisional(event) if stamp is None else stamp)
+
+    def admit(self, event: Event) -> bool:
+        """Record an event that is about to be handed over. False means that it already was."""
+        key, moment = event.id, event.processed_at
+        if moment is None:
+            stamp = self._provisional(event)
+        else:
+            stamp = moment.timestamp()
+            if stamp > self._top and not event.type.startswith(_NO_RAISE):
+                self._top = stamp
+        if not key:  # Always given, but recorded so that history does not give it again.
+            self.skip(event)
+            return True
+        known = self._seen.get(key)
+        if known is None and self._restored:
+            known = self._restored.get(_digest(key))
+        if known is None:
+            self._store(key, stamp)
+            return True
+        if moment is not None and abs(known - stamp) > MARGIN:  # It has left the queue.
+            self._restored.pop(_digest(key), None)
+            self._seen[key] = stamp
+            self._records = None
+        return False
+
+    def checkpoint(self) -> Checkpoint:
+        floor = self.floor
+        keep = floor - MARGIN
+        if self._records is None:
+            self._records = sorted(
+                [_pack(at) + digest for digest, at in self._restored.items() if at >= keep]
+                + [_pack(at) + _digest(key) for key, at in self._seen.items() if at >= keep]
+            )
+        else:
+            for key, stamp in self._unrecorded:
+                bisect.insort(self._records, _pack(stamp) + _digest(key))
+            del self._records[: bisect.bisect(self._records, _pack(keep))]
+        self._unrecorded.clear()
+        return Checkpoint(self._session_id, _pack(floor) + b"".join(self._records))
+
+    def _provisional(self, event: Event) -> float:
+        """When to forget an event that has no stamp."""
+        latest = max(self._floor, self._top, next(reversed(self._seen.values()), 0.0) - QUEUE_LIFE)
+        if not latest > 0:
+            latest = max(self._restored.values(), default=4e9)  # No server time is known yet.
+        return latest + (QUEUE_LIFE if event.id or is_input(event) else OVERLAP)
+
+    def _store(self, key: str, stamp: float) -> None:
+        self._seen[key] = stamp
+        if self._records is not None:
+            self._unrecorded.append((key, stamp))
+        if len(self._seen) > self._prune_at and self._may_forget:
+            self._prune()
+
+    def _prune(self) -> None:
+        keep = min(self.floor, self._top - OVERLAP) - MARGIN
+        entries = list(self._seen.items())
+        self._seen = {key: at for key, at in entries[:-SPARE] if at >= keep}
+        self._seen.update(entries[-SPARE:])
+        self._restored = {digest: at for digest, at in self._restored.items() if at >= keep}
+        self._prune_at = 2 * len(self._seen)
+        self._records = None
+        self._unrecorded.clear()

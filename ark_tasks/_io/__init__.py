@@ -1,0 +1,1 @@
+"""The I/O port and its two adapters. Only this package touches sockets, threads or time."""

@@ -1,0 +1,185 @@
+"""The port for the sync client. Its coroutines block instead of suspending."""
+
+import contextlib
+import inspect
+import math
+import os
+import socket
+import threading
+import time
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from typing import Any, TypeVar
+
+import httpx
+
+from .channel import Channel
+from .clock import Clock
+from .port import Port
+
+T = TypeVar("T")
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    """Run core code to its end. It never suspends over this port."""
+    try:
+        work.send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    work.close()
+    raise RuntimeError("The sync client was given something that suspends.")
+
+
+class _Limit(threading.local):
+    until = math.inf
+
+
+_limit = _Limit()
+
+
+def _bound(network: Any) -> None:
+    """Make each read and write of a socket wait only for the time that this thread has left."""
+    if "read" in vars(network):
+        return
+    weak = weakref.proxy(network)  # The wrappers live on the stream, and must not keep it alive.
+
+    def bounded(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(data: Any, timeout: float | None = None) -> Any:
+            if _limit.until < math.inf:
+                timeout = _limit.until - time.monotonic()
+                if timeout <= 0:
+                    raise TimeoutError
+            return method(weak, data, timeout)
+
+        return call
+
+    network.read, network.write = bounded(type(network).read), bounded(type(network).write)
+
+
+class _BlockingChannel(Channel):
+    def __init__(self, carrier: httpx.Client | httpx.BaseTransport, *, owned: bool) -> None:
+        self._carrier = carrier
+        self._owned = owned
+        self._pieces: Iterator[bytes] | None = None
+
+    def _trace(self, step: str, info: dict[str, Any]) -> None:
+        if self.observe(step, info):
+            _bound(self.network)
+
+    async def send(self, request: httpx.Request) -> None:
+        request.extensions["trace"] = self._trace
+        if isinstance(self._carrier, httpx.Client):
+            response = self._carrier.send(request, stream=True, auth=None, follow_redirects=False)
+        else:
+            response = self._carrier.handle_request(request)
+        self.response, self._pieces = response, iter(())
+        if not self._owned:
+            # The caller's pool may have used an older connection, or one shared over HTTP/2.
+            alone = response.http_version.startswith("HTTP/1")
+            self.network = response.extensions.get("network_stream") if alone else None
+            if self.network is not None:
+                _bound(self.network)
+        assert isinstance(response.stream, httpx.SyncByteStream)
+        self._pieces = iter(response.iter_bytes() if self.is_compressed() else response.stream)
+
+    async def read(self) -> bytes:
+        for piece in self._pieces or ():
+            if piece:
+                return piece
+        return b""
+
+    async def within(self, seconds: float, work: Awaitable[T]) -> T:
+        _limit.until = time.monotonic() + seconds
+        try:
+            return await work
+        finally:
+            _limit.until = math.inf
+
+    async def release(self) -> None:
+        if not self._owned:
+            self.network = None
+        if self._pieces is not None:
+            self._pieces = None
+            self.response.close()
+            del self.response
+
+    async def close(self) -> None:
+        try:
+            await self.release()
+        finally:
+            if self._owned:
+                self._carrier.close()
+                if self.network is not None:
+                    self.network.close()  # Interrupted while connecting, it is in no pool yet.
+
+    def socket(self) -> socket.socket | None:
+        found = self.network.get_extra_info("socket") if self.network is not None else None
+        return found if isinstance(found, socket.socket) else None
+
+    def abort(self) -> None:
+        # Closing a socket does not wake a thread that is reading it, but shutting it down does.
+        # The plain socket's method is used because the TLS one is not safe beside a read.
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            if (connection := self.socket()) is not None:
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)
+            else:
+                self.response.close()
+
+
+class BlockingPort(Port):
+    blocking = True
+
+    def __init__(self, clock: Clock, http_client: httpx.Client | None) -> None:
+        if http_client is not None and not isinstance(http_client, httpx.Client):
+            raise TypeError("ArkTasks needs an httpx.Client as its http_client.")
+        self.lock = threading.RLock()
+        super().__init__(clock, http_client)
+        _ports.add(self)
+
+    def new_channel(self) -> Channel:
+        if isinstance(self.http_client, httpx.Client):
+            return _BlockingChannel(self.http_client, owned=False)
+        carrier = self.connector.make(httpx.HTTPTransport, httpx.Client)
+        return _BlockingChannel(carrier, owned=True)
+
+    def spawn(
+        self, work: Coroutine[Any, Any, None], channel: Channel
+    ) -> Callable[[], Awaitable[None]]:
+        thread = self.clock.start_thread(lambda: run(work))
+        process = os.getpid()
+
+        async def stop() -> None:
+            if os.getpid() == process and thread.is_alive():  # A child must not cut its parent off.
+                channel.abort()
+                thread.join(0.4)  # Only a caller's own transport can ignore the abort.
+
+        return stop
+
+    async def notify(self, callback: Callable[..., object], *args: object) -> None:
+        if inspect.iscoroutine(result := callback(*args)):
+            result.close()
+            raise TypeError("The sync client cannot await a callback. Use AsyncArkTasks.")
+
+    async def offload(self, work: Callable[[], None]) -> None:
+        work()
+
+    def leave_parent(self) -> None:
+        """In a forked child: let go of the parent's sockets without a word on the wire."""
+        for channel in (*self._idle, *self._busy):
+            if isinstance(channel, _BlockingChannel) and (connection := channel.socket()):
+                connection.close()
+        self.lock = threading.RLock()
+        self.reset()
+
+
+_ports: weakref.WeakSet[BlockingPort] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for port in _ports:
+        port.leave_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,253 @@
+"""All that the core may ask of the outside world: send, read, wait, and the time.
+
+The core is plain `async def` code over this port. The blocking adapter never suspends, so the sync
+client runs the very same coroutines with one `send(None)`.
+"""
+
+import contextlib
+import math
+import ssl
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
+
+import httpx
+
+from ..errors import ClientClosedError, TransportError
+from ..models.decoding import MAX_BYTES, too_large
+from .channel import Channel, Connector
+from .clock import NEVER, Bell, Clock, Deadline, Expired
+
+T = TypeVar("T")
+
+MAX_CALLS = 32
+"""Calls in flight at once. Further ones queue. Streams and downloads do not count."""
+
+_FAULTS = (httpx.HTTPError, httpx.StreamError, httpx.InvalidURL, ssl.SSLError, TimeoutError)
+_NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+
+
+@dataclass(slots=True)
+class Reply:
+    status: int
+    headers: httpx.Headers
+    body: bytes
+
+
+class Port(ABC):
+    blocking: ClassVar[bool]
+    lock: contextlib.AbstractContextManager[object]
+    """Guards state that callers share. Never held across an `await`."""
+
+    def __init__(self, clock: Clock, http_client: httpx.Client | httpx.AsyncClient | None) -> None:
+        self.clock = clock
+        self.now = clock.now
+        self.http_client = http_client
+        self.closed = False
+        self.on_reset: list[Callable[[], None]] = []
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget every connection and waiter, as a forked child must."""
+        self._idle: list[Channel] = []
+        self._busy: set[Channel] = set()
+        self._calls = 0
+        self._queue: OrderedDict[Bell, None] = OrderedDict()
+        self._waiting: set[Bell] = set()
+        self.cleanups: set[Callable[[], Awaitable[None]]] = set()
+        """What `close` must also close: the readers of open streams."""
+        for forget in self.on_reset:
+            forget()
+
+    @abstractmethod
+    def new_channel(self) -> Channel: ...
+
+    @abstractmethod
+    def spawn(
+        self, work: Coroutine[Any, Any, None], channel: Channel
+    ) -> Callable[[], Awaitable[None]]:
+        """Run a reader of `channel` beside the caller. Returns what stops it and waits for it."""
+
+    @abstractmethod
+    async def notify(self, callback: Callable[..., object], *args: object) -> None:
+        """Call one of the user's callbacks."""
+
+    @abstractmethod
+    async def offload(self, work: Callable[[], None]) -> None:
+        """Do slow disk work without stalling other tasks."""
+
+    @cached_property
+    def connector(self) -> Connector:
+        return Connector()
+
+    def bell(self) -> Bell:
+        return self.clock.bell(blocking=self.blocking)
+
+    def jitter(self, seconds: float, share: float) -> float:
+        """`seconds`, less up to `share` of it."""
+        return seconds * (1 - share * self.clock.random())
+
+    def check(self, deadline: Deadline = NEVER) -> float:
+        """The time now, provided that the caller may still go on."""
+        if self.closed:
+            raise ClientClosedError("The client is closed. Make a new one.")
+        now = self.now()
+        if now >= deadline.at:
+            raise Expired
+        return now
+
+    async def wait(self, bell: Bell, until: float, deadline: Deadline) -> None:
+        """Wait for a ring or for the time `until`. It may return early, so callers loop."""
+        self._waiting.add(bell)
+        try:
+            self.check(deadline)
+            await bell.wait(min(until, deadline.at), deadline.endless)
+        finally:
+            self._waiting.discard(bell)
+
+    async def sleep_until(self, until: float, deadline: Deadline) -> None:
+        while self.check(deadline) < until:
+            await self.wait(self.bell(), until, deadline)
+
+    async def fetch(self, request: httpx.Request, timeout: float, deadline: Deadline) -> Reply:
+        """One request and its whole reply, on a pooled connection."""
+        await self._enter(deadline)
+        try:
+            self.check(deadline)
+            with self.lock:
+                channel = self._idle.pop() if self._idle else None
+            channel = channel or self.new_channel()
+            reply = await self._begin(channel, request, timeout, deadline, whole=True)
+            with self.lock:
+                keep = not self.closed
+                if keep:
+                    self._busy.discard(channel)
+                    self._idle.append(channel)
+            if not keep:
+                await self.discard(channel)
+            return reply
+        finally:
+            self._leave()
+
+    async def open(
+        self, request: httpx.Request, timeout: float, deadline: Deadline, *, silence: float | None
+    ) -> tuple[Channel, Reply]:
+        """A request on a connection of its own, which the caller must `discard`.
+
+        The body is left unread if the status is 200. `silence` then bounds each read of it.
+        """
+        self.check(deadline)
+        channel = self.new_channel()
+        reply = await self._begin(channel, request, timeout, deadline, whole=False)
+        request.extensions["timeout"]["read"] = silence  # httpcore looks again at the first read.
+        return channel, reply
+
+    async def read(self, channel: Channel) -> bytes:
+        try:
+            return await channel.read()
+        except _FAULTS as error:
+            fault = _translate(error, "The connection was lost", maybe_sent=True)
+        raise fault
+
+    async def discard(self, channel: Channel) -> None:
+        if channel in self._busy:
+            self._busy.discard(channel)
+            with contextlib.suppress(*_FAULTS):
+                await channel.close()
+
+    async def close(self) -> None:
+        with self.lock:
+            self.closed = True
+            idle, self._idle = self._idle, []
+        for bell in self._waiting.copy():
+            bell.ring()
+        for channel in self._busy.copy():
+            channel.abort()
+        async with contextlib.AsyncExitStack() as closing:  # Runs all, even if one is cancelled.
+            for close in (*self.cleanups.copy(), *(channel.close for channel in idle)):
+                closing.push_async_callback(close)
+
+    async def _begin(
+        self,
+        channel: Channel,
+        request: httpx.Request,
+        timeout: float,
+        deadline: Deadline,
+        *,
+        whole: bool,
+    ) -> Reply:
+        self._busy.add(channel)
+        now = self.now()
+        limit = max(min(timeout, deadline.at - now), 1e-6)
+        each = limit if limit < math.inf else None
+        request.extensions["timeout"] = {"connect": each, "read": each, "write": each, "pool": each}
+        fault: Exception
+        try:
+            return await channel.within(limit, self._exchange(channel, request, now + limit, whole))
+        except _FAULTS as error:
+            timed_out = isinstance(error, TimeoutError | httpx.TimeoutException)
+            sent = not (channel.connecting or isinstance(error, _NEVER_LEFT))
+            place = f"{request.method} {request.url.copy_with(query=None, userinfo=b'')}"
+            what = f"{place} took over {limit:g} s" if timed_out else f"{place} failed"
+            expired = timed_out and limit < timeout and not self.closed
+            fault = Expired() if expired else _translate(error, what, maybe_sent=sent)
+        except BaseException:
+            await self.discard(channel)
+            raise
+        await self.discard(channel)
+        raise fault  # Raised out here so that its context is not the error that holds the key.
+
+    async def _exchange(
+        self, channel: Channel, request: httpx.Request, until: float, whole: bool
+    ) -> Reply:
+        await channel.send(request)
+        response = channel.response
+        pieces: list[bytes] = []
+        if whole or response.status_code != 200:
+            size = 0
+            while piece := await channel.read():
+                size += len(piece)
+                if size > MAX_BYTES:
+                    raise too_large(f"The reply to {request.method} {request.url.path}")
+                if self.now() > until:
+                    raise TimeoutError
+                pieces.append(piece)
+            await channel.release()
+        return Reply(response.status_code, response.headers, b"".join(pieces))
+
+    async def _enter(self, deadline: Deadline) -> None:
+        """Take one of the `MAX_CALLS` places, first come first served."""
+        with self.lock:
+            if self._calls < MAX_CALLS:
+                self._calls += 1
+                return
+            bell = self.bell()
+            self._queue[bell] = None
+        try:
+            while bell in self._queue:
+                await self.wait(bell, math.inf, deadline)
+        except BaseException:
+            with self.lock:
+                if bell in self._queue:
+                    del self._queue[bell]
+                else:
+                    self._leave()  # The place came to us just as we gave up.
+            raise
+
+    def _leave(self) -> None:
+        with self.lock:
+            if self._queue:
+                self._queue.popitem(last=False)[0].ring()
+            else:
+                self._calls -= 1
+
+
+def _translate(error: Exception, what: str, *, maybe_sent: bool) -> TransportError:
+    # An expired `asyncio.timeout` is named as httpx would name it, so both clients agree.
+    own = "ReadTimeout" if maybe_sent else "ConnectTimeout"
+    cause = own if isinstance(error, TimeoutError) else type(error).__name__
+    detail = f"{cause}: {error}" if str(error) else cause
+    return TransportError(f"{what} ({detail}).", cause=cause, maybe_sent=maybe_sent)

@@ -1,0 +1,72 @@
+"""Timed reads of an open stream.
+
+A timed-out or cancelled httpx read kills its connection, yet deadlines, audits and task updates
+all need a read that can return nothing. So one thread or task reads ahead into a bounded buffer.
+"""
+
+from collections import deque
+
+from .channel import Channel
+from .clock import Deadline
+from .port import Port
+
+READ_AHEAD = 256 * 1024
+"""Past this the reader pauses, and the service may in time drop us as a slow subscriber."""
+
+
+class Reader:
+    def __init__(self, port: Port, channel: Channel) -> None:
+        self._port = port
+        self._channel = channel
+        self._pieces: deque[bytes] = deque()
+        # Each counter has one writer, so no lock is needed.
+        self._put = 0
+        self._taken = 0
+        self._data = port.bell()
+        self._room = port.bell()
+        self._closing = False
+        self._ended = False
+        self.error: Exception | None = None
+        self._stop = port.spawn(self._pump(), channel)
+        port.cleanups.add(self.close)
+
+    @property
+    def over(self) -> bool:
+        """The stream has ended, and all of it has been taken."""
+        return self._ended and not self._pieces
+
+    async def wait(self, until: float, deadline: Deadline) -> None:
+        """Wait until there is something to take, the stream ends, or the time is `until`."""
+        while not (self._pieces or self._ended) and self._port.check(deadline) < until:
+            await self._port.wait(self._data, until, deadline)
+
+    def take(self) -> bytes:
+        pieces = self._pieces
+        data = b"".join([pieces.popleft() for _ in range(len(pieces))])
+        self._taken += len(data)
+        self._room.ring()
+        return data
+
+    async def close(self) -> None:
+        self._closing = True
+        self._room.ring()
+        try:
+            await self._stop()
+        finally:
+            self._port.cleanups.discard(self.close)
+            await self._port.discard(self._channel)
+
+    async def _pump(self) -> None:
+        read, channel, pieces = self._port.read, self._channel, self._pieces
+        try:
+            while not self._closing and (piece := await read(channel)):
+                pieces.append(piece)
+                self._put += len(piece)
+                self._data.ring()
+                while self._put - self._taken >= READ_AHEAD and not self._closing:
+                    await self._room.wait()
+        except Exception as error:
+            self.error = error
+        finally:
+            self._ended = True
+            self._data.ring()

@@ -1,0 +1,1 @@
+"""Reading, waiting for and cancelling tasks, and fetching what they made."""

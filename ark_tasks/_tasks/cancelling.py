@@ -1,0 +1,186 @@
+"""Cancelling, and finding out what really happened."""
+
+import logging
+import math
+from dataclasses import replace
+
+from .._api.caller import parse
+from .._api.retry import is_unclear
+from .._api.session import SessionRef
+from .._io.clock import NEVER, Deadline, Expired
+from ..errors import ArkTasksError, ClientClosedError
+from ..models.base import Model
+from ..models.tasks import FINAL_STATES, CancelOutcome, CancelResult, Task, TaskState
+from .board import Boards
+from .reading import get_task, task_path, unfinished_tasks, walk_tasks
+from .waiting import Watch
+
+log = logging.getLogger("ark_tasks")
+
+_UNCONFIRMED = CancelOutcome.UNCONFIRMED
+_PASSES = 3
+_BETWEEN_PASSES = 10.0
+"""How long a slow cancel may keep `cancel_all` from looking for newcomers."""
+
+
+class _CancelReply(Model):
+    state: TaskState
+    message: str | None = None
+
+
+def _outcome(state: TaskState, message: str | None = None) -> CancelOutcome:
+    if state == TaskState.CANCELLED:
+        return CancelOutcome.CANCELLED
+    if state in FINAL_STATES:
+        return CancelOutcome.ALREADY_FINISHED
+    if state in (TaskState.QUEUED, TaskState.RUNNING):
+        return CancelOutcome.REFUSED if message else CancelOutcome.ACCEPTED
+    return CancelOutcome.UNCONFIRMED
+
+
+def _settled(result: CancelResult, task: Task) -> CancelResult:
+    refused = result.outcome is CancelOutcome.REFUSED
+    outcome = result.outcome if refused else _outcome(task.state)
+    return replace(result, state=task.state, outcome=outcome, task=task)
+
+
+async def cancel(
+    session: SessionRef, boards: Boards, task_id: str, deadline: Deadline = NEVER
+) -> CancelResult:
+    path = f"{task_path(session, task_id)}/cancel"
+    reply = await session.caller.call("POST", path, deadline, body=b"{}")
+    answer = parse(_CancelReply.model_validate_json, reply, f"POST {path}")
+    outcome = _outcome(answer.state, answer.message)
+    if outcome is not CancelOutcome.REFUSED:
+        boards.cancel_sent(session.id, task_id, ended=answer.state in FINAL_STATES)
+    return CancelResult(task_id, answer.state, outcome, answer.message or None)
+
+
+async def _recover(
+    session: SessionRef, boards: Boards, task_id: str, deadline: Deadline, error: ArkTasksError
+) -> CancelResult:
+    """After a cancel that may not have arrived: read the task, and ask again if need be."""
+    caller = session.caller
+    for tries in range(caller.retry.attempts):
+        if not is_unclear(error):
+            break
+        await session.port.sleep_until(session.port.now() + caller.pacer.interval(tries), deadline)
+        task = await get_task(session, task_id, deadline)
+        if task.done:
+            return CancelResult(task_id, task.state, _outcome(task.state), task=task)
+        try:
+            return await cancel(session, boards, task_id, deadline)
+        except ArkTasksError as again:
+            error = again
+    raise error
+
+
+async def cancel_and_wait(
+    session: SessionRef, boards: Boards, task_id: str, timeout: float | None
+) -> CancelResult:
+    deadline = session.caller.deadline(timeout, f"task {task_id} to end after its cancel")
+    watch = Watch(session, boards, deadline)
+    try:
+        try:
+            result = await cancel(session, boards, task_id, deadline)
+        except ArkTasksError as error:
+            result = await _recover(session, boards, task_id, deadline, error)
+        if result.task is not None:
+            return result
+        watch.add([task_id])
+        found = await watch.next()
+    except Expired:
+        watch.pending.setdefault(task_id)
+        raise watch.timed_out(cancel_sent=True) from None
+    finally:
+        watch.close()
+    assert found is not None
+    if isinstance(found[1], ArkTasksError):
+        raise found[1]
+    return _settled(result, found[1])
+
+
+class CancelAll:
+    def __init__(self, session: SessionRef, boards: Boards, timeout: float | None) -> None:
+        self._session = session
+        self._boards = boards
+        self._deadline = session.caller.deadline(timeout, f"the tasks of {session.id} to stop")
+        self._watch = Watch(session, boards, self._deadline)
+        self._results: dict[str, CancelResult] = {}
+
+    async def run(self) -> list[CancelResult]:
+        try:
+            # Unfiltered, since no filter can ask for a state that we do not know.
+            tasks = await walk_tasks(self._session, self._deadline).rest()
+            passes = 0
+            while (tasks := self._newcomers(tasks)) or self._watch.pending:
+                passes += bool(tasks)
+                await self._ask(tasks)
+                if passes == _PASSES:
+                    await self._wait(math.inf)
+                    break
+                await self._wait(self._session.port.now() + _BETWEEN_PASSES)
+                tasks = await self._look_again()
+        except Expired:
+            if not self._results:  # An empty list would claim that nothing is running.
+                raise self._watch.timed_out() from None
+        finally:
+            self._watch.close()
+        for task_id, last in self._watch.pending.items():
+            result = self._results[task_id]
+            if result.state not in FINAL_STATES:
+                state = last.state if last else result.state
+                self._update(task_id, replace(result, state=state, outcome=_UNCONFIRMED))
+        return list(self._results.values())
+
+    def _newcomers(self, tasks: list[Task]) -> list[Task]:
+        return [task for task in tasks if not task.done and task.task_id not in self._results]
+
+    async def _look_again(self) -> list[Task]:
+        try:
+            return await unfinished_tasks(self._session, self._deadline)
+        except ClientClosedError:
+            raise
+        except ArkTasksError as error:
+            log.warning("cancel_all could not look for newer tasks: %s", error)
+            return []
+
+    async def _ask(self, tasks: list[Task]) -> None:
+        """Every task is asked once before any is asked twice."""
+        session, boards, deadline = self._session, self._boards, self._deadline
+        for task in tasks:
+            self._results[task.task_id] = CancelResult(task.task_id, task.state, _UNCONFIRMED)
+        failed: dict[str, ArkTasksError] = {}
+        for task in tasks:
+            try:
+                self._asked(await cancel(session, boards, task.task_id, deadline))
+            except ArkTasksError as error:
+                failed[task.task_id] = error
+                if not is_unclear(error):
+                    self._update(task.task_id, error)
+        for task_id, first in failed.items():
+            try:
+                self._asked(await _recover(session, boards, task_id, deadline, first))
+            except ArkTasksError as error:
+                self._update(task_id, error)
+
+    def _asked(self, result: CancelResult) -> None:
+        self._update(result.task_id, result)
+        if result.task is None and result.outcome is not CancelOutcome.REFUSED:
+            self._watch.add([result.task_id])
+
+    async def _wait(self, until: float) -> None:
+        while found := await self._watch.next(until):
+            task_id, news = found
+            result = self._results[task_id]
+            if isinstance(news, Task):
+                self._update(task_id, _settled(result, news))
+            elif result.state not in FINAL_STATES:
+                self._update(task_id, news)
+
+    def _update(self, task_id: str, news: CancelResult | ArkTasksError) -> None:
+        if isinstance(news, ClientClosedError):
+            raise news
+        if isinstance(news, ArkTasksError):
+            news = replace(self._results[task_id], outcome=CancelOutcome.ERROR, error=news)
+        self._results[task_id] = news

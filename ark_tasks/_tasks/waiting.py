@@ -1,0 +1,170 @@
+"""Waiting for one task or for many."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable
+
+from .._api.arguments import check_callback
+from .._api.patience import Patience
+from .._api.retry import asked_delay
+from .._api.session import SessionRef
+from .._io.clock import Deadline, Expired
+from ..errors import ArkTasksError, WaitTimeoutError
+from ..models.tasks import Task, TaskState
+from .board import Board, Boards, Seat
+from .reading import id_of, unfinished_tasks
+
+log = logging.getLogger("ark_tasks")
+
+OnUpdate = Callable[[Task], object]
+_UNKNOWN_WARNING = 60.0
+
+
+class Watch:
+    """One call's view of some tasks. It must be closed."""
+
+    def __init__(
+        self,
+        session: SessionRef,
+        boards: Boards,
+        deadline: Deadline,
+        on_update: OnUpdate | None = None,
+    ) -> None:
+        check_callback("on_update", on_update)
+        self._session = session
+        self._boards = boards
+        self._deadline = deadline
+        self._on_update = on_update
+        self._patience = Patience(session.caller)
+        self._seat = Seat(session.port.bell())
+        self._board: Board | None = None
+        self._warn_at: dict[str, float] = {}
+        self.pending: dict[str, Task | None] = {}
+
+    def add(self, ids: Iterable[str]) -> None:
+        fresh = {task_id: None for task_id in ids if task_id not in self.pending}
+        if fresh:
+            self.pending |= fresh
+            self._board = self._boards.join(self._session, self._seat, fresh)
+
+    async def add_unfinished(self) -> None:
+        port, failures = self._session.port, 0
+        while True:
+            try:
+                tasks = await unfinished_tasks(self._session, self._deadline, polling=True)
+            except ArkTasksError as error:
+                if not self._patience.bears(error):
+                    raise
+                pause = max(self._session.caller.pacer.interval(failures), asked_delay(error))
+            else:
+                return self.add(task.task_id for task in tasks)
+            failures += 1
+            await port.sleep_until(port.now() + min(pause, 600), self._deadline)
+
+    async def next(self, until: float = math.inf) -> tuple[str, Task | ArkTasksError] | None:
+        """The next task to end or to become unreadable. `None` at `until`, or with none left."""
+        inbox = self._seat.inbox
+        while self.pending and self._board is not None:
+            if not inbox:
+                if self._session.port.now() >= until:
+                    break
+                await self._board.work(self._seat, until, self._deadline)
+                continue
+            task_id, news = inbox.popleft()
+            if task_id is not None and task_id not in self.pending:
+                continue
+            task_id = task_id or next(iter(self.pending))
+            if isinstance(news, Task):
+                await self._note(task_id, news)
+            if news.done if isinstance(news, Task) else not self._patience.bears(news):
+                del self.pending[task_id]
+                self._board.drop(self._seat, [task_id])
+                return task_id, news
+        return None
+
+    def close(self) -> None:
+        if self._board is not None:
+            self._board.drop(self._seat, list(self.pending))
+
+    def timed_out(self, *, cancel_sent: bool = False) -> WaitTimeoutError:
+        after = f"after {self._deadline.timeout:g} s"
+        ids = list(self.pending)
+        task = self.pending[ids[0]] if len(ids) == 1 else None
+        if task is not None:
+            text = f"Task {ids[0]} was still {task.state.value!r} {after}."
+        elif ids:
+            shown = ", ".join(ids[:5]) + (", ..." if len(ids) > 5 else "")
+            text = (
+                f"{len(ids)} task{'s' * (len(ids) > 1)} had not been seen to end {after}: {shown}."
+            )
+        else:
+            text = f"The tasks of session {self._session.id} had not been listed {after}."
+        advice = (
+            "A cancel was asked for but not confirmed; wait again to learn the ending."
+            if cancel_sent
+            else "Nothing was cancelled; wait again or call cancel()."
+        )
+        return WaitTimeoutError(f"{text} {advice}", task=task, pending=ids)
+
+    async def _note(self, task_id: str, task: Task) -> None:
+        self._patience.good()
+        now = self._session.port.now()
+        if task.state != TaskState.UNKNOWN:
+            self._warn_at.pop(task_id, None)
+        elif now >= self._warn_at.setdefault(task_id, now + _UNKNOWN_WARNING):
+            self._warn_at[task_id] = math.inf
+            log.warning("Task %s has been in state 'unknown' for a minute. Polling on.", task_id)
+        before, self.pending[task_id] = self.pending[task_id], task
+        if self._on_update is not None and (before is None or before.state != task.state):
+            await self._session.port.notify(self._on_update, task)
+
+
+class Completions:
+    """Gives each of some tasks as it ends. `ids` of `None` means all that are unfinished."""
+
+    def __init__(
+        self,
+        session: SessionRef,
+        boards: Boards,
+        ids: Iterable[Task | str] | None,
+        timeout: float | None,
+        on_update: OnUpdate | None,
+    ) -> None:
+        given = [ids] if isinstance(ids, str | Task) else ids
+        self._ids = None if given is None else [id_of(task) for task in given]
+        what = f"task {', '.join(self._ids[:5])}" if self._ids else "its tasks"
+        deadline = session.caller.deadline(timeout, f"{what} to end in session {session.id}")
+        self._watch = Watch(session, boards, deadline, on_update)
+        self._started = False
+        self._last = ""
+
+    async def next(self) -> Task | None:
+        watch = self._watch
+        try:
+            if not self._started:
+                if self._ids is None:
+                    await watch.add_unfinished()
+                    self._ids = list(watch.pending)
+                watch.add(self._ids)
+                self._started = True
+            found = await watch.next()
+        except Expired:
+            raise watch.timed_out() from None
+        if found is None:
+            return None
+        if isinstance(found[1], ArkTasksError):
+            raise found[1]
+        self._last = found[0]
+        return found[1]
+
+    async def all(self) -> list[Task]:
+        ended: dict[str, Task] = {}
+        try:
+            while task := await self.next():
+                ended[self._last] = task
+        finally:
+            self.close()
+        return [ended[task_id] for task_id in self._ids or ()]
+
+    def close(self) -> None:
+        self._watch.close()

@@ -1,0 +1,1 @@
+"""One turn, put together from events and tasks."""

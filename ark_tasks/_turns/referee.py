@@ -1,0 +1,171 @@
+"""Decides whether a turn has ended. Pure: where it lacks a fact, it asks for it.
+
+Only an idle event after the echo can end a turn, and only once three things are sure: that no
+event before it is missing, that the turn's tasks have ended, and that no follow-up is coming.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from .._events.ledger import key_of, stamp_of
+from ..models.events import Event, SessionIdle, StopType
+from ..models.sessions import SessionInfo, SessionStatus
+from ..models.tasks import Task
+from ..models.turns import TurnOutcome
+from .log import IDLE, INTERRUPT, MESSAGE, RUNNING, WORK, Story, TurnLog, answered_in, looks_whole
+from .tasks import TurnTasks
+
+WAKE_UP = 3.0
+"""How long after a task's end we assume that the agent's follow-up may still begin."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: TurnOutcome
+    end: int
+    """How many of the story's events belong to the turn."""
+    tasks_until: float = math.inf
+    pending: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Need:
+    """A fact to fetch before asking again: `at_once`, or else with backoff."""
+
+    fact: Literal["history", "tasks", "status", "time"]
+    at_once: bool = False
+
+
+@dataclass
+class Facts:
+    """What the enquiry knows. `sweeps`, `listings` and `statuses` count its reads."""
+
+    lag: float
+    wait_for_tasks: bool
+    reattached: bool
+    now: float = 0.0
+    has_gap: bool = False
+    floor: float = 0.0
+    over: bool = False
+    """The session has ended, and nothing more can be learnt."""
+    sweeps: int = 0
+    listings: int = 0
+    statuses: int = 0
+    info: SessionInfo | None = None
+    answered: set[str] = field(default_factory=set)
+
+
+class Referee:
+    def __init__(self, log: TurnLog, tasks: TurnTasks, facts: Facts) -> None:
+        self._log = log
+        self._tasks = tasks
+        self._facts = facts
+        self._marks: dict[tuple[str, str], float] = {}
+
+    def judge(self, story: Story) -> Verdict | Need | None:
+        """`None` means that the turn simply goes on."""
+        for index, event in enumerate(story.events):
+            if event.type == IDLE and (found := self._weigh(story, index)) is not None:
+                return found
+        return None
+
+    def _since(self, idle: Event, what: str, value: float) -> float:
+        """How far a counter or the time has moved since this was first asked about this idle."""
+        return value - self._marks.setdefault((key_of(idle), what), value)
+
+    def _weigh(self, story: Story, index: int) -> Verdict | Need | None:
+        facts, idle = self._facts, story.events[index]
+        before, after = story.events[:index], story.events[index + 1 :]
+        unsure = facts.has_gap and not facts.over and facts.floor <= (stamp_of(idle) or math.inf)
+        if unsure and not (self._since(idle, "sweeps", facts.sweeps) and self._log.is_stored(idle)):
+            return Need("history")
+        stop = idle.stop_reason if isinstance(idle, SessionIdle) else None
+        until = self._tasks_until(idle, after)
+        if self._interrupts(story, before) or (stop and stop.type == StopType.USER_INTERRUPT):
+            return Verdict(TurnOutcome.INTERRUPTED, index + 1, until)
+        if stop is None or stop.type not in list(StopType):
+            return Verdict(TurnOutcome.UNKNOWN, index + 1, until)
+        if stop.type == StopType.RETRIES_EXHAUSTED:
+            return Verdict(TurnOutcome.RETRIES_EXHAUSTED, index + 1, until)
+        if stop.type == StopType.REQUIRES_ACTION:
+            return self._weigh_action(story, index, stop.event_ids)
+        verdict: Verdict | Need | None = Verdict(TurnOutcome.END_TURN, index + 1, until)
+        if facts.wait_for_tasks:
+            if not (self._since(idle, "listings", facts.listings) or facts.over):
+                return Need("tasks", at_once=True)
+            if tasks := self._tasks.made_by(until):
+                verdict = self._weigh_follow_up(story, index, tasks, until)
+        if isinstance(verdict, Verdict) and unsure and not looks_whole(before):
+            return Need("time")  # History may yet file an event behind the idle.
+        return verdict
+
+    def _weigh_action(self, story: Story, index: int, calls: list[str]) -> Verdict | Need | None:
+        facts, idle, after = self._facts, story.events[index], story.events[index + 1 :]
+        answered = answered_in(story.events) | facts.answered
+        pending = [call for call in calls if call not in answered]
+        moved_on = any(event.type in (RUNNING, IDLE, INTERRUPT) for event in after)
+        if moved_on or facts.over or (calls and not pending):
+            return None
+        if facts.reattached and facts.has_gap and not self._log.is_pushed(idle):
+            # Another process may have answered, in a part of history that we cannot see yet.
+            if not self._since(idle, "statuses", facts.statuses) or facts.info is None:
+                return Need("status", at_once=True)
+            changed = facts.info.updated_at.timestamp() if facts.info.updated_at else 0
+            if facts.info.status != SessionStatus.IDLE or changed > (stamp_of(idle) or changed) + 2:
+                return Need("time")
+        return Verdict(TurnOutcome.REQUIRES_ACTION, index + 1, pending=pending)
+
+    def _weigh_follow_up(
+        self, story: Story, index: int, tasks: list[Task], until: float
+    ) -> Verdict | Need | None:
+        facts, idle, after = self._facts, story.events[index], story.events[index + 1 :]
+        if not all(task.done for task in tasks):
+            return None
+        finished = max(t.finished_at.timestamp() if t.finished_at else math.inf for t in tasks)
+        followed = any(
+            event.type in (RUNNING, "span.model_request_start")
+            and (stamp_of(event) or 0) >= finished
+            for event in story.events[:index]
+        )
+        resumed = next((e for e in after if e.type.startswith((RUNNING, IDLE, *WORK))), None)
+        quiet = after[: after.index(resumed)] if resumed else after
+        cut_short = not followed and self._interrupts(story, quiet)
+        verdict = Verdict(
+            TurnOutcome.INTERRUPTED if cut_short else TurnOutcome.END_TURN, index + 1, until
+        )
+        if resumed is not None:
+            cause = next((e for e in after if e.type.startswith((MESSAGE, IDLE, *WORK))), None)
+            if cause is None and not facts.over:
+                return Need("time")
+            began = stamp_of(resumed) or 0
+            if cause is not None and cause.type == MESSAGE:  # Someone else's turn has begun.
+                return verdict if followed or began > finished + WAKE_UP else None
+            return verdict if followed and began > (stamp_of(idle) or began) + WAKE_UP else None
+        if facts.over:
+            return verdict if followed else None
+        if not self._since(idle, "statuses", facts.statuses) or facts.info is None:
+            return Need("status", at_once=True)
+        waited = self._since(idle, "time", facts.now)
+        if facts.info.status == SessionStatus.IDLE:
+            patience = 0 if followed else WAKE_UP
+        else:  # A completion notice may be pending, or another turn's task may be the reason.
+            patience = WAKE_UP if followed and self._tasks.others_open else facts.lag + WAKE_UP
+        if waited < patience:
+            return Need("status")
+        if not followed and not self._since(idle, "last sweep", facts.sweeps):
+            return Need("history")
+        return Need("time") if facts.has_gap and not followed else verdict
+
+    def _tasks_until(self, idle: Event, after: list[Event]) -> float:
+        """Tasks made after this belong to a later turn, if there can be one."""
+        stamp = stamp_of(idle)
+        later = (
+            self._facts.reattached or self._facts.has_gap or any(e.type == MESSAGE for e in after)
+        )
+        if stamp is None or not later:
+            return math.inf
+        return stamp + (1 if stamp.is_integer() else 0.001)
+
+    def _interrupts(self, story: Story, events: list[Event]) -> bool:
+        return any(e.type == INTERRUPT and self._log.is_main(e, story.echo) for e in events)

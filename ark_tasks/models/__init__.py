@@ -1,0 +1,1 @@
+"""Frozen data, and the parsing of it. Nothing here does I/O."""
