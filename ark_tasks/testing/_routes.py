@@ -1,0 +1,203 @@
+"""The service's endpoints. Replies are plain JSON, so they cannot share a client's mistake."""
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from ._session import FakeSession
+from ._wire import Json, Operation, RecordedRequest, Refusal, Reply, json_reply, limit_of
+
+if TYPE_CHECKING:
+    from ._fake import FakeArk
+
+T = TypeVar("T")
+_SESSION = "/sessions/([^/]+)"
+_ROUTES: list[tuple[str, re.Pattern[str], Operation]] = [
+    ("GET", re.compile(f"{_SESSION}/tasks/([^/]+)$"), "get_task"),
+    ("GET", re.compile(f"{_SESSION}/tasks$"), "list_tasks"),
+    ("POST", re.compile(f"{_SESSION}/tasks/([^/]+)/cancel$"), "cancel"),
+    ("GET", re.compile(f"{_SESSION}/events$"), "list_events"),
+    ("POST", re.compile(f"{_SESSION}/events$"), "send"),
+    ("GET", re.compile(f"{_SESSION}/events/stream$"), "stream"),
+    ("GET", re.compile(f"{_SESSION}$"), "get_session"),
+    ("DELETE", re.compile(f"{_SESSION}$"), "delete_session"),
+    ("POST", re.compile("/sessions$"), "create_session"),
+    ("GET", re.compile("/files$"), "list_files"),
+    ("GET", re.compile("/files/([^/]+)$"), "get_file"),
+    ("GET", re.compile(r"/downloads/(\d+)$"), "download"),
+]
+_MAX_BODY = 10 * 1024 * 1024
+
+
+def route(method: str, path: str) -> tuple[Operation, tuple[str, ...]]:
+    for verb, pattern, operation in _ROUTES:
+        if verb == method and (found := pattern.search(path)):
+            return operation, found.groups()
+    return "other", ()
+
+
+class Routes:
+    """Each method named after an operation answers it."""
+
+    def __init__(self, fake: "FakeArk") -> None:
+        self._fake = fake
+        self._blobs: dict[int, bytes] = {}
+        self._download_host = ""
+        self.links_expired = False
+
+    def answer(self, request: RecordedRequest, ids: tuple[str, ...], download_host: str) -> Reply:
+        self._download_host = download_host
+        try:
+            if request.operation != "download":
+                self._check_key(request)
+            if len(request.body) > _MAX_BODY:
+                raise Refusal(413, "RequestBodyTooLarge", "The request body is over 10 MiB.")
+            answer: Reply | Json = getattr(self, request.operation)(request, *ids)
+        except Refusal as refusal:
+            return refusal.reply
+        return answer if isinstance(answer, Reply) else json_reply(answer)
+
+    def other(self, request: RecordedRequest) -> Json:
+        raise Refusal(404, "PathNotFound", f"The fake has no {request.method} {request.path}.")
+
+    def create_session(self, request: RecordedRequest) -> Json:
+        body = _object_of(request)
+        if not (body.get("agent") and body.get("environment_id")):
+            raise Refusal(400, "MissingParameter", "agent and environment_id are required.")
+        session = self._fake.add_session()
+        agent = body["agent"] if isinstance(body["agent"], dict) else {"id": body["agent"]}
+        session._record = {key: body[key] for key in ("title", "environment_id") if key in body}
+        session._record["agent"] = {"type": "agent", "version": 1} | agent
+        return session._to_json()
+
+    def get_session(self, request: RecordedRequest, session_id: str) -> Json:
+        return self._session(session_id)._to_json()
+
+    def delete_session(self, request: RecordedRequest, session_id: str) -> Json:
+        session = self._session(session_id)
+        if session.status not in ("idle", "terminated"):
+            raise Refusal(400, "InvalidAction", f"The session is {session.status}.")
+        session.delete()
+        return {"id": session_id, "type": "session_deleted"}
+
+    def list_tasks(self, request: RecordedRequest, session_id: str) -> Json:
+        tasks, limit = self._session(session_id).tasks, limit_of(request, 20, 50)
+        if not (cursor := request.param("cursor", "0")).isdecimal():
+            raise Refusal(400, "InvalidParameter", "cursor must be a whole number.")
+        states, thread = request.param("state"), request.param("session_thread_id")
+        items: list[Json] = []
+        for index in reversed(range(min(int(cursor) or len(tasks), len(tasks)))):
+            if states and tasks[index].state not in states.split(","):
+                continue
+            item = tasks[index]._to_json(None)
+            if thread in ("", item["session_thread_id"]):
+                if len(items) == limit:
+                    return {"items": items, "next_cursor": index + 1}
+                items.append(item)
+        return {"items": items}
+
+    def get_task(self, request: RecordedRequest, session_id: str, task_id: str) -> Json:
+        return _found(self._session(session_id)._by_id.get, task_id)._to_json(self._link)
+
+    def cancel(self, request: RecordedRequest, session_id: str, task_id: str) -> Json:
+        return _found(self._session(session_id)._by_id.get, task_id)._cancel()
+
+    def list_events(self, request: RecordedRequest, session_id: str) -> Json:
+        session = self._session(session_id)
+        return session._history.page(request, session.filter_by_filing_time)
+
+    def stream(self, request: RecordedRequest, session_id: str) -> Reply:
+        session = self._session(session_id)
+        previews = ",".join(request.params.get("event_deltas", [])).split(",")
+        feed = session._streams.add(previews, session.ready_delay, session.send_ready)
+        return Reply(headers={"Content-Type": "text/event-stream"}, feed=feed)
+
+    def send(self, request: RecordedRequest, session_id: str) -> Json:
+        session = self._session(session_id)
+        events = _object_of(request).get("events")
+        if not events or not isinstance(events, list):
+            raise Refusal(400, "EmptyEvents", "events must hold at least one event.")
+        _check_inputs(events)
+        if session._ending is not None:
+            raise Refusal(403, "OperationDenied.SessionTerminated", "The session has ended.")
+        events = [event | {"id": event.get("id") or session._new_id("sevt")} for event in events]
+        groups = [[event] for event in events]
+        if events[-1]["type"] == "system.message":
+            groups[-2:] = [events[-2:]]
+        for group in groups:
+            if group[0]["type"] != "user.message" or group[0]["content"]:
+                session._agent.receive(group)
+            session.inputs += group
+        return {"data": [e | {"id": ""} if e["type"] == "system.message" else e for e in events]}
+
+    def list_files(self, request: RecordedRequest) -> Json:
+        files = [file for file, _ in self._files(request.param("scope_id"))][::-1]
+        names = [file["id"] for file in files]
+        start = names.index(after) + 1 if (after := request.param("after")) in names else 0
+        page = files[start : start + limit_of(request, 100, 100)]
+        more = start + len(page) < len(files)
+        return {"data": page or None, "has_more": more, "last_id": page[-1]["id"] if page else ""}
+
+    def get_file(self, request: RecordedRequest, file_id: str) -> Json:
+        file, content = _found({f["id"]: (f, c) for f, c in self._files("")}.get, file_id)
+        return file | {"download_url": self._link(content)}
+
+    def download(self, request: RecordedRequest, name: str) -> Reply:
+        if self.links_expired:
+            return Reply(403, b"<Error><Message>Request has expired</Message></Error>")
+        content = _found(lambda text: self._blobs.get(int(text)), name)
+        return Reply(200, content, {"Content-Type": "application/octet-stream"})
+
+    def _check_key(self, request: RecordedRequest) -> None:
+        scheme, _, key = request.headers.get("authorization", "").partition(" ")
+        if scheme != "Bearer" or not key or self._fake.api_key not in (None, key):
+            raise Refusal(401, "AuthenticationError", "The API key is missing or invalid.")
+
+    def _session(self, session_id: str) -> FakeSession:
+        session = self._fake.sessions.get(session_id)
+        if session is None or session.status == "deleted":
+            raise Refusal(404, "InvalidSession.NotFound", f"There is no session {session_id}.")
+        return session
+
+    def _files(self, session_id: str) -> list[tuple[Json, bytes]]:
+        return [
+            (file, content)
+            for session in self._fake.sessions.values()
+            if session_id in ("", session.id) and session.status != "deleted"
+            for file, content, registered_at in session._files
+            if registered_at <= self._fake.clock.elapsed
+        ]
+
+    def _link(self, content: bytes) -> str:
+        self._blobs[id(content)] = content
+        return f"{self._download_host}/downloads/{id(content)}?signature=fake-signature"
+
+
+def _found(look_up: Callable[[str], T | None], name: str) -> T:
+    if (found := look_up(name)) is None:
+        raise Refusal(404, "ResourceNotFound", f"{name} does not exist.")
+    return found
+
+
+def _object_of(request: RecordedRequest) -> Json:
+    try:
+        body = request.json
+    except (ValueError, RecursionError):
+        body = None
+    if not isinstance(body, dict):
+        raise Refusal(400, "InvalidPayload", "The body must be a JSON object.")
+    return body
+
+
+def _check_inputs(events: list[Json]) -> None:
+    kinds = [event.get("type") if isinstance(event, dict) else None for event in events]
+    for index, kind in enumerate(kinds):
+        if not isinstance(kind, str) or not kind.startswith(("user.", "system.message")):
+            raise Refusal(400, "InvalidPayload", "Each event needs the type of an input.")
+        if kind == "system.message" and kinds[max(index - 1, 0) :] != ["user.message", kind]:
+            raise Refusal(400, "InvalidPayload", "system.message must be last, after a message.")
+        content = events[index].get("content")
+        if kind.endswith(".message") and not (
+            isinstance(content, list) and all(isinstance(block, dict) for block in content)
+        ):
+            raise Refusal(400, "InvalidPayload", "content must be a list of blocks.")
