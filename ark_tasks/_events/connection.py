@@ -27,6 +27,7 @@ class Connection:
         self._validate = event_adapter().validator.validate_json
         self._silence = 0.0  # Time spent waiting. A slow caller's own time proves nothing.
         self.opened_at = session.port.now()
+        self.heard_at = self.opened_at
         self.events: list[Event] = []
         """Read, and for the follower to take."""
         self.heartbeats = 0
@@ -74,7 +75,7 @@ class Connection:
         """Take in what has come, without waiting. Returns whether there was anything."""
         data = b"" if self.ended else self._reader.take()
         if data:
-            self._silence = 0.0
+            self._silence, self.heard_at = 0.0, self._session.port.now()
             self._take_in(data)
         if not self.ended and self._reader.over:
             error = self._reader.error

@@ -61,11 +61,11 @@ class Follower:
     def __init__(
         self, session: SessionRef, start: str | Checkpoint, options: Options, deadline: Deadline
     ) -> None:
-        ledger, self._from_now = _starting_ledger(session, start)
         self._session = session
         self._port = session.port
         self._stall_timeout = check_seconds("stall_timeout", options.stall_timeout)
         self.lag = check_seconds("history_lag", options.history_lag, zero=True)
+        ledger, self.from_now = _starting_ledger(session, start, self.lag)
         self._params = (
             {"event_deltas": "agent.message,agent.thinking"} if options.previews else None
         )
@@ -82,6 +82,7 @@ class Follower:
         self._ending = Ending(self.lag)
         self._sweep: Sweep | None = None
         self._swept_to_ceiling = False
+        self._swept_at = -math.inf
         self._reconnects = 0
         self._connect_at = -math.inf
         self._failures = 0
@@ -94,15 +95,23 @@ class Follower:
         """Events may have passed us by that history does not show yet."""
         return self._audits.gap and not self._audits.settled
 
+    @property
+    def whole_until(self) -> float:
+        """By our clock, the time up to which no event can be missing. Silence proves nothing."""
+        connection = self._connection
+        if connection is None or self.has_gap or self._held:
+            return self._swept_at - self.lag
+        return max(connection.heard_at, self._swept_at - self.lag)
+
     def look_again(self) -> None:
         self._audits.ask()
 
     async def open(self) -> SessionInfo:
         """Subscribe. Faults get the client's usual retries and then surface as they are."""
         info = await self._session.info(self.deadline)
-        if self._from_now:
+        if self.from_now:
             self.outbox.ledger = await anchor(self._session, self.lag, self.deadline, skip=True)
-        gap = not self._from_now
+        gap = not self.from_now
         if not info.ended:
             try:
                 await self._session.caller.retrying(lambda: self._connect(gap), self.deadline)
@@ -112,7 +121,7 @@ class Follower:
                     raise
         self._ending.note_status(info, self._port.now())
         self._ending.before_start = info.ended
-        self.finished = info.ended and self._from_now
+        self.finished = info.ended and self.from_now
         return info
 
     async def refill(self, until: float = math.inf) -> None:
@@ -239,7 +248,7 @@ class Follower:
             self.notices.append(StreamNotice("heartbeat"))
         if connection.events:
             self._ending.note_events(connection.events, now, live=True)
-            self._held += connection.events
+            self._held += self.outbox.without_stored_copies(connection.events)
             connection.events = []
             self._quiet_checks = 0
             if self._status_at > now:
@@ -272,18 +281,19 @@ class Follower:
         useful = [e for e in stored if (e.id and e.processed_at) or ledger.is_owed(e)]
         merged, taken = merge(useful, self._held)
         self.observer(stored, False)
-        self.observer(self._held[:taken], True)
-        del self._held[:taken]
+        live, self._held = self._held[:taken], self._held[taken:]
+        self.observer(live, True)
         ceiling = sweep.head - self.lag if sweep.thorough else -math.inf
         ledger.open_batch(ceiling, may_forget=not audits.swept or self._connection is None)
-        self.outbox.events += merged
+        self.outbox.add_stored(merged, live)
         audits.bridged |= bool(taken)
         if sweep.done:
             self._sweep = None
             self._swept_to_ceiling = True
-            self.sweeps += sweep.thorough
             audits.finished(sweep.started, now, thorough=sweep.thorough, holding=holding)
             if sweep.thorough:
+                self.sweeps += 1
+                self._swept_at = sweep.started
                 self._ending.note_sweep(sweep.started, now, sweep.head, sweep.server_time)
 
     async def _give_up(self, error: ArkTasksError) -> None:
@@ -304,14 +314,16 @@ class Follower:
         ) from error
 
 
-def _starting_ledger(session: SessionRef, start: str | Checkpoint) -> tuple[Ledger, bool]:
+def _starting_ledger(
+    session: SessionRef, start: str | Checkpoint, lag: float
+) -> tuple[Ledger, bool]:
     """The ledger, and whether it must still be anchored at the present."""
     if isinstance(start, Checkpoint):
         if start.session_id != session.id:
             raise InvalidCheckpointError(
                 f"The checkpoint is for session {start.session_id!r}, not {session.id!r}."
             )
-        return Ledger.restore(start), False
+        return Ledger.restore(start, lag), False
     if not isinstance(start, str):
         raise TypeError(f"start must be a str or a Checkpoint, not {type(start).__name__}.")
     if (word := start.strip().lower()) not in ("now", "beginning"):
@@ -319,4 +331,4 @@ def _starting_ledger(session: SessionRef, start: str | Checkpoint) -> tuple[Ledg
             f"start must be 'now', 'beginning' or a Checkpoint, not {start[:40]!r}. For a stored "
             "token, pass Checkpoint.parse(token)."
         )
-    return Ledger(session.id), word == "now"
+    return Ledger(session.id, lag), word == "now"

@@ -26,6 +26,8 @@ QUEUE_LIFE = 86400.0
 SPARE = 1024
 """Ids kept in memory beyond need, as the service is said to send old events again at times."""
 
+_UNDATED = 2e11  # Stands for the stamp of a queued input: later than any real one.
+
 # An input gets its stamp long after it takes its place in history, so raising the floor to that
 # time would skip the events in between. An error may be the notice that we were dropped as a slow
 # subscriber, which is stamped later than the events that it replaces.
@@ -61,14 +63,16 @@ def _unpack(data: bytes) -> float:
 
 
 class Ledger:
-    def __init__(self, session_id: str, floor: float = 0.0) -> None:
+    def __init__(self, session_id: str, lag: float, floor: float = 0.0) -> None:
         self._session_id = session_id
+        self._lag = lag
         self._floor = max(floor, 0.0)
         self._ceiling = -math.inf
         self._top = -math.inf  # The newest stamp in this batch that may raise the floor.
         self._may_forget = False
         self._seen: dict[str, float] = {}
         self._restored: dict[bytes, float] = {}  # From a token, which has digests and not ids.
+        self._has_undated = False
         self._prune_at = 2 * SPARE
         # The token's records, sorted. Kept only from one request for a checkpoint to the next
         # pruning, so that a caller who never asks pays nothing.
@@ -76,12 +80,13 @@ class Ledger:
         self._unrecorded: list[tuple[str, float]] = []
 
     @classmethod
-    def restore(cls, checkpoint: Checkpoint) -> "Ledger":
+    def restore(cls, checkpoint: Checkpoint, lag: float) -> "Ledger":
         data = checkpoint._position
-        ledger = cls(checkpoint.session_id, _unpack(data))
+        ledger = cls(checkpoint.session_id, lag, _unpack(data))
         for at in range(TIME_SIZE, len(data), RECORD_SIZE):
             record = data[at : at + RECORD_SIZE]
             ledger._restored[record[TIME_SIZE:]] = _unpack(record)
+        ledger._has_undated = _UNDATED in ledger._restored.values()
         return ledger
 
     @property
@@ -95,6 +100,8 @@ class Ledger:
         `may_forget` is false when they may be ahead of the live stream, whose copies of them are
         still to come and must be recognised.
         """
+        if self._has_undated and self._ceiling == math.inf and self._top > 0:
+            self._date_the_undated()
         self._floor = self.floor
         self._top, self._ceiling, self._may_forget = -math.inf, ceiling, may_forget
 
@@ -116,17 +123,20 @@ class Ledger:
         """Count an event as before the start. A queued input's processed copy is still owed."""
         stamp = stamp_of(event)
         key = key_of(event) if stamp is not None else f"{key_of(event)} queued"
-        if not self.has(key):
-            self._store(key, self._provisional(event) if stamp is None else stamp)
+        if event.type and not self.has(key):  # History has no copy of an unreadable frame.
+            self._has_undated |= stamp is None
+            self._store(key, _UNDATED if stamp is None else stamp + self._linger(event))
 
     def admit(self, event: Event) -> bool:
         """Record an event that is about to be handed over. False means that it already was."""
         key, moment = event.id, event.processed_at
         if moment is None:
-            stamp = self._provisional(event)
+            stamp, self._has_undated = _UNDATED, True
         else:
             stamp = moment.timestamp()
-            if stamp > self._top and not event.type.startswith(_NO_RAISE):
+            if event.type.startswith(_NO_RAISE):
+                stamp += self._linger(event)
+            elif stamp > self._top:
                 self._top = stamp
         if not key:  # Always given, but recorded so that history does not give it again.
             self.skip(event)
@@ -158,12 +168,16 @@ class Ledger:
         self._unrecorded.clear()
         return Checkpoint(self._session_id, _pack(floor) + b"".join(self._records))
 
-    def _provisional(self, event: Event) -> float:
-        """When to forget an event that has no stamp."""
-        latest = max(self._floor, self._top, next(reversed(self._seen.values()), 0.0) - QUEUE_LIFE)
-        if not latest > 0:
-            latest = max(self._restored.values(), default=4e9)  # No server time is known yet.
-        return latest + (QUEUE_LIFE if event.id or is_input(event) else OVERLAP)
+    def _linger(self, event: Event) -> float:
+        """History can show a message as still queued for `lag` after it has been taken up."""
+        return self._lag if event.type in ("user.message", "system.message") else 0
+
+    def _date_the_undated(self) -> None:
+        """A settled stream has just told us the server's time, so their clocks can start."""
+        until = self._top + QUEUE_LIFE
+        self._seen = {k: until if at == _UNDATED else at for k, at in self._seen.items()}
+        self._restored = {k: until if at == _UNDATED else at for k, at in self._restored.items()}
+        self._has_undated, self._records = False, None
 
     def _store(self, key: str, stamp: float) -> None:
         self._seen[key] = stamp

@@ -4,7 +4,7 @@ from collections import deque
 
 from ..models.events import Event
 from ..models.previews import PreviewDelta, PreviewStart
-from .ledger import Ledger
+from .ledger import Ledger, key_of
 
 PREVIEW_TYPES = frozenset({"event_start", "event_delta"})
 _OPEN_PREVIEWS = 64
@@ -19,6 +19,21 @@ class Outbox:
         self._previews = previews
         self._drafts: dict[str, dict[int, list[str]]] = {}
         self._unwanted: dict[str, None] = {}
+        self._nameless: set[str] = set()
+
+    def add_stored(self, events: list[Event], live: list[Event]) -> None:
+        """Queue events from history, among which are the `live` ones."""
+        self.events += events
+        if nameless := {key_of(event) for event in events if not event.id}:
+            self._nameless = (self._nameless | nameless) - {key_of(event) for event in live}
+
+    def without_stored_copies(self, live: list[Event]) -> list[Event]:
+        """An event with no id bypasses the ledger, so one that history gave is caught here."""
+        if not self._nameless:
+            return live
+        copies = {key_of(event) for event in live} & self._nameless
+        self._nameless -= copies
+        return [event for event in live if key_of(event) not in copies]
 
     def poll(self) -> Event | None:
         events, types = self.events, self._types

@@ -23,7 +23,7 @@ class Stream:
         self._outbox = self._follower.outbox
         self._entered = False
         self._open = False
-        self._placed = isinstance(start, Checkpoint) or start.strip().lower() != "now"
+        self._placed = not self._follower.from_now
         self._until = math.inf
         self.text_so_far = self._outbox.text_so_far
 
@@ -36,9 +36,16 @@ class Stream:
         self._until = self._follower.deadline.at
         try:
             await self._follower.open()
-        except Expired:
-            raise self._timed_out() from None
-        self._open = self._placed = True
+            self._placed = True
+            if self._follower.from_now and not self._follower.finished:
+                # The first sweep, so that what comes next comes live.
+                await self._follower.refill()
+        except BaseException as error:
+            await self.close()
+            if isinstance(error, Expired):
+                raise self._timed_out() from None
+            raise
+        self._open = True
 
     def poll(self) -> Event | None:
         """The next event, if one is ready and the deadline has not passed."""

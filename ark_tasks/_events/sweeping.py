@@ -1,6 +1,7 @@
 """One reading of history from the floor to the present."""
 
 import math
+from itertools import compress
 
 from .._api.paging import Walk, is_stale_token
 from .._api.session import SessionRef
@@ -31,7 +32,7 @@ def _reaches(newest_first: list[Event], floor: float) -> bool:
 async def anchor(session: SessionRef, lag: float, deadline: Deadline, *, skip: bool) -> Ledger:
     """A ledger that starts at the present. With `skip`, what history holds now is not owed."""
     walk = History(session, {"order": "desc"}, deadline).walk()
-    ledger = Ledger(session.id)
+    ledger = Ledger(session.id, lag)
     while not walk.done:
         events = (await walk.next_page()).items
         if not ledger.floor and (head := _newest(events)) > -math.inf:
@@ -90,8 +91,15 @@ class Sweep:
             return inputs
         self.done = True
         events.reverse()
-        owed = [event for event in events if not _is_under(event, self._floor)]
-        self.under = [event for event in events if _is_under(event, self._floor)]
+        under = [_is_under(event, self._floor) for event in events]
+        self.under = list(compress(events, under))
+        # An input that is still queued counts by its place. If it is old, its stamped copy will do.
+        last_old = max(compress(range(len(events)), under), default=-1)
+        owed = [
+            event
+            for index, event in enumerate(events)
+            if not under[index] and (event.processed_at or index > last_old)
+        ]
         return inputs + owed
 
     def _history(self, **params: str | list[str] | None) -> History:

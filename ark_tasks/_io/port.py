@@ -30,8 +30,10 @@ _FAULTS = (httpx.HTTPError, httpx.StreamError, httpx.InvalidURL, ssl.SSLError, T
 _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, repr=False)
 class Reply:
+    """It has no repr, since an error body can quote the key."""
+
     status: int
     headers: httpx.Headers
     body: bytes

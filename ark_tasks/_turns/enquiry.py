@@ -137,7 +137,7 @@ class Enquiry:
     async def _consult(self, story: Story) -> Verdict | None:
         facts, follower = self._facts, self._follower
         facts.sweeps, facts.has_gap = follower.sweeps, follower.has_gap
-        facts.floor = follower.outbox.ledger.floor
+        facts.floor, facts.whole_until = follower.outbox.ledger.floor, follower.whole_until
         with self._port.lock:
             facts.answered = {call for of, call in self._answers.calls if of == self._session.id}
         while True:

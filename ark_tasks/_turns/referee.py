@@ -47,6 +47,7 @@ class Facts:
     now: float = 0.0
     has_gap: bool = False
     floor: float = 0.0
+    whole_until: float = -math.inf
     over: bool = False
     """The session has ended, and nothing more can be learnt."""
     sweeps: int = 0
@@ -77,7 +78,8 @@ class Referee:
     def _weigh(self, story: Story, index: int) -> Verdict | Need | None:
         facts, idle = self._facts, story.events[index]
         before, after = story.events[:index], story.events[index + 1 :]
-        unsure = facts.has_gap and not facts.over and facts.floor <= (stamp_of(idle) or math.inf)
+        recent = facts.floor <= (stamp_of(idle) or math.inf)
+        unsure = facts.has_gap and recent and not facts.over
         if unsure and not (self._since(idle, "sweeps", facts.sweeps) and self._log.is_stored(idle)):
             return Need("history")
         stop = idle.stop_reason if isinstance(idle, SessionIdle) else None
@@ -96,8 +98,11 @@ class Referee:
                 return Need("tasks", at_once=True)
             if tasks := self._tasks.made_by(until):
                 verdict = self._weigh_follow_up(story, index, tasks, until)
-        if isinstance(verdict, Verdict) and unsure and not looks_whole(before):
-            return Need("time")  # History may yet file an event behind the idle.
+        if isinstance(verdict, Verdict) and not facts.over and not looks_whole(before):
+            # History may yet file an event behind the idle, and the stream may be stalled.
+            unheard = facts.whole_until < facts.now - self._since(idle, "seen", facts.now)
+            if unsure or (unheard and recent and not self._log.is_pushed(idle)):
+                return Need("time")
         return verdict
 
     def _weigh_action(self, story: Story, index: int, calls: list[str]) -> Verdict | Need | None:
@@ -123,11 +128,7 @@ class Referee:
         if not all(task.done for task in tasks):
             return None
         finished = max(t.finished_at.timestamp() if t.finished_at else math.inf for t in tasks)
-        followed = any(
-            event.type in (RUNNING, "span.model_request_start")
-            and (stamp_of(event) or 0) >= finished
-            for event in story.events[:index]
-        )
+        followed = _was_followed_up(story.events[:index], len(tasks), finished)
         resumed = next((e for e in after if e.type.startswith((RUNNING, IDLE, *WORK))), None)
         quiet = after[: after.index(resumed)] if resumed else after
         cut_short = not followed and self._interrupts(story, quiet)
@@ -153,9 +154,13 @@ class Referee:
             patience = WAKE_UP if followed and self._tasks.others_open else facts.lag + WAKE_UP
         if waited < patience:
             return Need("status")
-        if not followed and not self._since(idle, "last sweep", facts.sweeps):
-            return Need("history")
-        return Need("time") if facts.has_gap and not followed else verdict
+        if followed:
+            return verdict
+        # That no follow-up came is sure only once a heartbeat shows that the stream is not
+        # stalled, or history has had time to show one.
+        if facts.whole_until < facts.now - waited + WAKE_UP:
+            return Need("history" if waited > facts.lag + WAKE_UP else "time")
+        return verdict if self._since(idle, "last sweep", facts.sweeps) else Need("history")
 
     def _tasks_until(self, idle: Event, after: list[Event]) -> float:
         """Tasks made after this belong to a later turn, if there can be one."""
@@ -169,3 +174,17 @@ class Referee:
 
     def _interrupts(self, story: Story, events: list[Event]) -> bool:
         return any(e.type == INTERRUPT and self._log.is_main(e, story.echo) for e in events)
+
+
+def _was_followed_up(events: list[Event], tasks: int, finished: float) -> bool:
+    """Whether the agent went to work after the last task's end.
+
+    Counting its wake-ups needs no clocks to agree. Where it did not sleep, times must do.
+    """
+    marks = [e.type for e in events if e.type.startswith((IDLE, RUNNING, "user.", *WORK))]
+    triples = zip(marks, marks[1:], marks[2:], strict=False)
+    wake_ups = sum(a == IDLE and b == RUNNING and c.startswith(WORK) for a, b, c in triples)
+    return wake_ups >= tasks or any(
+        event.type in (RUNNING, "span.model_request_start") and (stamp_of(event) or 0) >= finished
+        for event in events
+    )

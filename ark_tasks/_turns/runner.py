@@ -120,7 +120,7 @@ class TurnRunner:
         ledger = await anchor(session, follower.lag, follower.deadline, skip=False)
         echo = await find_input(session, message_id, MESSAGE, follower.deadline, pages=None)
         if echo is not None and (stamp := stamp_of(echo)) is not None:
-            ledger = Ledger(session.id, min(stamp - OVERLAP, ledger.floor))
+            ledger = Ledger(session.id, follower.lag, min(stamp - OVERLAP, ledger.floor))
         self._enquiry.stored = echo is not None
         follower.outbox.ledger = ledger
         await follower.open()

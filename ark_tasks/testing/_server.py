@@ -117,7 +117,7 @@ class _Exchange(BaseHTTPRequestHandler):
                 woken.clear()
                 chunks, ending = list(feed.chunks), feed.ending
                 feed.chunks.clear()
-            self.wfile.write(b"".join(b"%x\r\n%s\r\n" % (len(c), c) for c in chunks if c))
+            self.wfile.write(b"".join(b"%x\r\n%s\r\n" % (len(c), c) for c in chunks))
             if ending == "eof":
                 self.wfile.write(b"0\r\n\r\n")
             if ending or (not woken.wait(0.1) and self._hung_up()):

@@ -85,7 +85,7 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
         while (chunk := self._take()) is not None:
             if chunk:
                 yield chunk
-            elif not self._feed.chunks:
+            else:
                 bell.block(float("inf"), None)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
@@ -97,8 +97,7 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
         while (chunk := self._take()) is not None:
             if chunk:
                 return chunk
-            if not self._feed.chunks:
-                await self._bell.wait()
+            await self._bell.wait()
         raise StopAsyncIteration
 
     def _take(self) -> bytes | None:

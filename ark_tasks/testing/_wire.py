@@ -60,7 +60,7 @@ class Feed:
         self.wake: Callable[[], None] = lambda: None
 
     def write(self, chunk: bytes) -> None:
-        if self.ending is None and not self.stalled:
+        if chunk and self.ending is None and not self.stalled:
             self.chunks.append(chunk)
             self.wake()
 

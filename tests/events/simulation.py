@@ -1,0 +1,129 @@
+"""The real clients against the fake, under random faults and crashes.
+
+Run many seeds with `python -m tests.events.simulation 10000`.
+"""
+
+import logging
+import random
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+from ark_tasks import APIError, Checkpoint, TransportError, WaitTimeoutError
+from ark_tasks.testing import FakeArk, Pause
+from tests.support import Clients
+
+SPAN = 150
+
+
+def plan_session(rng, fake, remote, lag):
+    """Schedules the events. Returns the ids of those that history will file late."""
+    remote.timestamps = rng.choice(["distinct", "tied", "seconds"])
+    remote.publish_queued = rng.random() < 0.5
+    remote.filter_by_filing_time = rng.random() < 0.5
+    remote.history_lag = rng.uniform(0, lag)
+    remote.on_message(lambda text: ["a", Pause(rng.choice([0, 3, 40, 90])), "b"])
+    late, sender = set(), fake.add_session()
+
+    def burst(count):
+        for _ in range(count):
+            if rng.random() < 0.05:
+                late.add(remote.say("late", late_by=rng.uniform(0, lag)))
+            else:
+                remote.emit("agent.thinking")
+
+    def send():
+        remote._agent.receive(
+            [{"id": sender._new_id("sevt"), "type": "user.message", "content": []}]
+        )
+
+    for _ in range(rng.randrange(5, 60)):
+        count = rng.choice([1, 1, 1, 1, 2, 5]) if rng.random() < 0.995 else 700
+        fake.clock.call_later(rng.uniform(0, SPAN), lambda count=count: burst(count))
+    for _ in range(rng.randrange(4)):
+        fake.clock.call_later(rng.uniform(0, SPAN), send)
+    return late
+
+
+def plan_faults(rng, fake, remote, lag):
+    def outage(operation):
+        fake.fail(rng.choice([429, 500, 503]), on=operation, times=rng.randrange(1, 6))
+
+    faults = [
+        lambda: remote.drop_streams(rng.choice(["cut", "mid_frame", "eof", "drain"])),
+        lambda: remote.drop_streams("cut") or outage("stream"),
+        lambda: remote.drop_slow_subscribers(after=rng.uniform(0, 20)),
+        lambda: setattr(remote, "ready_delay", rng.choice([0, 0.8, 6])),
+        lambda: setattr(remote, "send_ready", rng.random() < 0.6),
+        lambda: setattr(remote, "history_lag", rng.uniform(0, lag)),
+        lambda: remote.expire_page_tokens(status=rng.choice([400, 410])),
+        lambda: fake.delay(rng.uniform(0, 15), on=rng.choice(["stream", "list_events"])),
+        lambda: fake.lose_reply(on="list_events", midway=True),
+        lambda: outage(rng.choice(["list_events", "get_session"])),
+        remote.stall_streams,
+    ]
+    for _ in range(rng.randrange(2, 16)):
+        fake.clock.call_later(rng.uniform(0, SPAN), rng.choice(faults))
+
+
+def consume(rng, fake, remote, kind):
+    """Follow to the end, crashing at random. Only the token outlives a crash."""
+    got, token = [], None
+    with Clients(kind) as clients:
+        while True:
+            start = Checkpoint.parse(token) if token else "beginning"
+            client = clients.of(fake)
+            timeout = rng.choice([None, rng.uniform(1, 120)])
+            try:
+                with client.session(remote.id).stream_events(
+                    start=start, timeout=timeout
+                ) as events:
+                    for event in events:
+                        got.append(event)
+                        token = events.checkpoint.token
+                        if rng.random() < 0.01:
+                            fake.clock.advance(rng.uniform(0, 10))  # A slow handler.
+                        if rng.random() < 0.01:
+                            break
+                    else:
+                        return got
+            except (WaitTimeoutError, APIError, TransportError):
+                pass  # First connecting gives up after its attempts, and the process restarts.
+            client.close()
+            fake.clock.advance(rng.choice([0, 1, 20, 80]))
+
+
+def simulate(seed):
+    """What went wrong, or None. Even seeds have history under 3 s late, odd ones up to 45 s."""
+    rng, lag = random.Random(seed), (2.9, 45)[seed % 2]
+    fake = FakeArk(seed=seed)
+    remote = fake.add_session()
+    late = plan_session(rng, fake, remote, lag)
+    plan_faults(random.Random(-seed), fake, remote, lag)
+    fake.clock.call_later(SPAN + 300, remote.terminate)
+    got = consume(random.Random(seed + 0.5), fake, remote, ("sync", "async")[seed // 2 % 2])
+
+    ids = [event.id for event in got if event.type != "session.error"]
+    truth = [event["id"] for event in remote.events]
+    if lost := set(truth) - set(ids):
+        return f"lost {len(lost)}"
+    if len(ids) != len(truth):
+        return f"repeated {len(ids) - len(truth)}"
+    # A queued input has two places in the server's order, and a late insertion has none in time.
+    free = late | {event["id"] for event in remote.events if event["type"] == "user.message"}
+    if lag < 3 and [i for i in ids if i not in free] != [i for i in truth if i not in free]:
+        return "out of order"
+    return None
+
+
+def main(simulate):
+    logging.disable()
+    count = int(sys.argv[1])
+    with ProcessPoolExecutor() as pool:
+        results = pool.map(simulate, range(count), chunksize=20)
+        failures = {seed: fault for seed, fault in enumerate(results) if fault}
+    print(f"{count - len(failures)} of {count} seeds passed", failures or "")
+    sys.exit(bool(failures))
+
+
+if __name__ == "__main__":
+    main(simulate)
