@@ -7,7 +7,8 @@
     ├── ConfigurationError, ClientClosedError
     ├── TransportError, InvalidResponseError, DownloadError
     ├── WaitTimeoutError, TaskFailedError
-    └── StreamLostError, DeliveryUnknownError, InvalidCheckpointError
+    ├── StreamLostError, DeliveryUnknownError, InvalidCheckpointError
+    └── JobCancelledError, JobLimitError, JobNotFoundError, JobStoreError
 
 Each takes its text as the only positional argument and has a default for every other fact. That
 is what lets `pickle` and `copy` rebuild it.
@@ -205,3 +206,19 @@ class DeliveryUnknownError(ArkTasksError):
 
 class InvalidCheckpointError(ArkTasksError):
     """A token is damaged, too large, in a newer format, or from another session."""
+
+
+class JobLimitError(ArkTasksError):
+    """As many background jobs are running as are allowed."""
+
+
+class JobNotFoundError(ArkTasksError, LookupError):
+    """There is no background job with that id."""
+
+
+class JobCancelledError(ArkTasksError):
+    """A background job was cancelled while its caller waited for it inline."""
+
+
+class JobStoreError(ArkTasksError):
+    """The job store is damaged, in use, in a newer format, or cannot be written."""
