@@ -217,13 +217,15 @@ class Session:
         name = reading.id_of(task_id)
         return run(cancelling.cancel_and_wait(self._ref, self._boards, name, timeout))
 
-    def cancel_all(self, *, timeout: float | None = None) -> list[CancelResult]:
-        """Cancel every unfinished task, and newcomers for up to three passes.
+    def cancel_all(
+        self, ids: Iterable[str | Task] | None = None, *, timeout: float | None = None
+    ) -> list[CancelResult]:
+        """Cancel these tasks, or else all unfinished ones and newcomers for up to three passes.
 
         It waits for accepted cancels but not for refused ones. One failure (outcome `error`) does
         not stop the rest, and at the deadline those left are `unconfirmed`.
         """
-        return run(cancelling.CancelAll(self._ref, self._boards, timeout).run())
+        return run(cancelling.CancelAll(self._ref, self._boards, timeout).run(reading.ids_of(ids)))
 
     def list_events(
         self,

@@ -82,6 +82,7 @@ class Follower:
         self._ending = Ending(self.lag)
         self._sweep: Sweep | None = None
         self._swept_to_ceiling = False
+        self._catching_up = True
         self._swept_at = -math.inf
         self._reconnects = 0
         self._connect_at = -math.inf
@@ -130,6 +131,10 @@ class Follower:
         if self._swept_to_ceiling:
             self._swept_to_ceiling = False
             self.outbox.ledger.close_batch()
+            if self._catching_up:
+                self._catching_up = False
+                self.notices.append(StreamNotice("caught_up"))
+                return
         try:
             await self._step(now, until)
         except ClientClosedError:
@@ -184,7 +189,7 @@ class Follower:
         connection = await Connection.open(
             self._session, self._params, self._stall_timeout, self.deadline
         )
-        self._connection = connection
+        self._connection, self._catching_up = connection, True
         self._sweep = None
         self._audits = Audits(self._port.now(), self.lag, gap=gap or not connection.live)
         self._status_at = self._port.now() + (0 if self._reconnects else QUIET)

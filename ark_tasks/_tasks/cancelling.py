@@ -108,19 +108,13 @@ class CancelAll:
         self._watch = Watch(session, boards, self._deadline)
         self._results: dict[str, CancelResult] = {}
 
-    async def run(self) -> list[CancelResult]:
+    async def run(self, ids: list[str] | None) -> list[CancelResult]:
         try:
-            # Unfiltered, since no filter can ask for a state that we do not know.
-            tasks = await walk_tasks(self._session, self._deadline).rest()
-            passes = 0
-            while (tasks := self._newcomers(tasks)) or self._watch.pending:
-                passes += bool(tasks)
-                await self._ask(tasks)
-                if passes == _PASSES:
-                    await self._wait(math.inf)
-                    break
-                await self._wait(self._session.port.now() + _BETWEEN_PASSES)
-                tasks = await self._look_again()
+            if ids is None:
+                await self._cancel_unfinished()
+            else:
+                await self._ask(dict.fromkeys(ids, TaskState.UNKNOWN))
+                await self._wait(math.inf)
         except Expired:
             if not self._results:  # An empty list would claim that nothing is running.
                 raise self._watch.timed_out() from None
@@ -133,8 +127,20 @@ class CancelAll:
                 self._update(task_id, replace(result, state=state, outcome=_UNCONFIRMED))
         return list(self._results.values())
 
-    def _newcomers(self, tasks: list[Task]) -> list[Task]:
-        return [task for task in tasks if not task.done and task.task_id not in self._results]
+    async def _cancel_unfinished(self) -> None:
+        # Unfiltered, since no filter can ask for a state that we do not know.
+        tasks = await walk_tasks(self._session, self._deadline).rest()
+        passes = 0
+        while True:
+            new = {t.task_id: t.state for t in tasks if not (t.done or t.task_id in self._results)}
+            if not (new or self._watch.pending):
+                return None
+            passes += bool(new)
+            await self._ask(new)
+            if passes == _PASSES:
+                return await self._wait(math.inf)
+            await self._wait(self._session.port.now() + _BETWEEN_PASSES)
+            tasks = await self._look_again()
 
     async def _look_again(self) -> list[Task]:
         try:
@@ -145,19 +151,20 @@ class CancelAll:
             log.warning("cancel_all could not look for newer tasks: %s", error)
             return []
 
-    async def _ask(self, tasks: list[Task]) -> None:
+    async def _ask(self, states: dict[str, TaskState]) -> None:
         """Every task is asked once before any is asked twice."""
         session, boards, deadline = self._session, self._boards, self._deadline
-        for task in tasks:
-            self._results[task.task_id] = CancelResult(task.task_id, task.state, _UNCONFIRMED)
+        for task_id, state in states.items():
+            self._results[task_id] = CancelResult(task_id, state, _UNCONFIRMED)
         failed: dict[str, ArkTasksError] = {}
-        for task in tasks:
+        for task_id in states:
             try:
-                self._asked(await cancel(session, boards, task.task_id, deadline))
+                self._asked(await cancel(session, boards, task_id, deadline))
             except ArkTasksError as error:
-                failed[task.task_id] = error
-                if not is_unclear(error):
-                    self._update(task.task_id, error)
+                if is_unclear(error):
+                    failed[task_id] = error
+                else:
+                    self._update(task_id, error)
         for task_id, first in failed.items():
             try:
                 self._asked(await _recover(session, boards, task_id, deadline, first))

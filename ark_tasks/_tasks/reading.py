@@ -25,6 +25,12 @@ def id_of(task: Task | str) -> str:
     return check_id("task", task.task_id if isinstance(task, Task) else task)
 
 
+def ids_of(tasks: Iterable[Task | str] | None) -> list[str] | None:
+    if isinstance(tasks, str | Task):  # Both can be iterated, but not to any purpose.
+        tasks = [tasks]
+    return None if tasks is None else [id_of(task) for task in tasks]
+
+
 def check_states(given: str | Iterable[str] | None) -> list[str] | None:
     states = check_names("state", given)
     for name in states or ():

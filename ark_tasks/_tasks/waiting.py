@@ -12,7 +12,7 @@ from .._io.clock import Deadline, Expired
 from ..errors import ArkTasksError, WaitTimeoutError
 from ..models.tasks import Task, TaskState
 from .board import Board, Boards, Seat
-from .reading import id_of, unfinished_tasks
+from .reading import ids_of, unfinished_tasks
 
 log = logging.getLogger("ark_tasks")
 
@@ -130,8 +130,7 @@ class Completions:
         timeout: float | None,
         on_update: OnUpdate | None,
     ) -> None:
-        given = [ids] if isinstance(ids, str | Task) else ids
-        self._ids = None if given is None else [id_of(task) for task in given]
+        self._ids = ids_of(ids)
         what = f"task {', '.join(self._ids[:5])}" if self._ids else "its tasks"
         deadline = session.caller.deadline(timeout, f"{what} to end in session {session.id}")
         self._watch = Watch(session, boards, deadline, on_update)

@@ -52,5 +52,6 @@ class PreviewDelta(Event):
 class StreamNotice:
     """News of the connection, from `with_notices()`."""
 
-    kind: Literal["heartbeat", "reconnecting", "reconnected"]
+    kind: Literal["heartbeat", "reconnecting", "reconnected", "caught_up"]
+    """`caught_up` comes once a connection has given all that history held when it began."""
     reason: str = ""

@@ -100,7 +100,7 @@ def test_silence_reconnects_after_stall_timeout(session, remote, fake_ark):
 def test_a_stall_is_noticed_while_blocked_in_a_real_read(live, remote):
     with live.stream_events(stall_timeout=0.2, timeout=4) as events:
         remote.stall_streams()
-        notices = (item for item in events.with_notices() if isinstance(item, StreamNotice))
+        notices = (item for item in events.with_notices() if item.kind != "caught_up")
         assert next(notices) == StreamNotice("reconnecting", "nothing came for 0.2 s")
 
 
@@ -243,7 +243,7 @@ def test_notices_come_only_on_request(session, remote, fake_ark):
     fake_ark.clock.call_later(20, lambda: remote.drop_streams("drain"))
     with session.stream_events(timeout=25) as events:
         kinds = [notice.kind for notice in drain(events.with_notices())]
-    assert kinds == ["heartbeat", "reconnecting", "reconnected"]
+    assert kinds == ["caught_up", "heartbeat", "reconnecting", "reconnected", "caught_up"]
 
 
 def test_first_connecting_gives_up_with_the_plain_error(session, fake_ark):

@@ -1,0 +1,114 @@
+"""The commands that run the fake service."""
+
+import os
+import runpy
+import threading
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .context import AsJson, explained
+from .output import say, say_json, tell
+
+if TYPE_CHECKING:
+    from .. import Session
+    from ..testing import FakeSession, Step
+
+
+def scripted_agent(text: str) -> "list[Step | str]":
+    """Starts a task for any message. The words "video" and "fail" choose which."""
+    from ..testing import StartTask
+
+    video, fail = "video" in text.lower(), "fail" in text.lower().split()
+    task = StartTask(
+        "video_generate" if video else "bash",
+        states=[("queued", 0.3), ("running", 2), "failed" if fail else "succeeded"],
+        exit_code=None if video else int(fail),
+        output="Saved the video." if video else "3 failed" if fail else "128 passed",
+        description=text[:80],
+        video=bytes(2_000_000) if video else None,
+        on_cancel="refuse" if video else "accept",
+        then=["The task failed." if fail else "The video is ready." if video else "All 128 pass."],
+    )
+    return [task, "I started it in the background."]
+
+
+def _environment(base_url: str, session_id: str) -> dict[str, str]:
+    return {"ARK_BASE_URL": base_url, "SESSION_ID": session_id, "ARK_API_KEY": "fake-key"}
+
+
+def fake_server(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 0,
+    speed: Annotated[float, typer.Option(help="How much faster than real time.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Serve a simulated Ark on loopback, whose agent starts a task for any message."""
+    from ..testing import FakeArk
+
+    fake = FakeArk(agent=scripted_agent)
+    session = fake.add_session()
+    session.add_output("report.txt", b"A file that the simulated agent delivered.\n")
+    with explained(), fake.serve(port, speed=speed) as base_url:
+        try:
+            tell("This is a simulation of Ark. Any key works. Stop it with Ctrl-C.")
+            if as_json:
+                say_json({"base_url": base_url, "session_id": session.id})
+            else:
+                for name, value in _environment(base_url, session.id).items():
+                    say(f"export {name}={value}")
+            while not threading.Event().wait(1):
+                fake.requests.clear()  # Nobody asserts on them here, and they would pile up.
+        except KeyboardInterrupt:
+            raise typer.Exit(130) from None
+
+
+def demo() -> None:
+    """Show the library at work against a simulated Ark. It needs no key and no network."""
+    from .. import ArkTasks
+    from ..testing import FakeArk
+
+    fake = FakeArk(agent=scripted_agent)
+    remote = fake.add_session()
+    with explained(), fake.serve() as base_url:
+        os.environ.update(_environment(base_url, remote.id), NO_PROXY="*", no_proxy="*")
+        say(f"Everything below is simulated, by a fake Ark at {base_url}.")
+        say("\n1. Ask the agent and get its tasks (the README's first example)")
+        runpy.run_module(f"{__package__}.first_example")
+        with ArkTasks() as client:
+            session = client.session(remote.id)
+            _show_tasks(session, remote)
+            _show_events(session, remote)
+
+
+def _show_tasks(session: "Session", remote: "FakeSession") -> None:
+    say("\n2. List tasks over several pages")
+    for _ in range(6):
+        remote.add_task(states=["succeeded"])
+    for number, page in enumerate(session.list_tasks(page_size=3).pages(), 1):
+        say(f"page {number}: {len(page.items)} of the tasks, next cursor {page.next_cursor}")
+
+    say("\n3. Wait for a task through 'unknown'")
+    shaky = remote.add_task(states=[("running", 0.3), ("unknown", 1.2), "succeeded"])
+    session.wait_for(shaky.task_id, on_update=lambda task: say(f"{task.task_id} {task.state}"))
+
+    say("\n4. Cancel a task, and read it 3 s later to see what happened")
+    result = session.cancel_and_wait(remote.add_task(on_cancel="accept").task_id)
+    say(f"{result.task_id} {result.outcome}")
+
+
+def _show_events(session: "Session", remote: "FakeSession") -> None:
+    from .. import AgentMessage
+
+    say("\n5. Follow events across a forced disconnect")
+    with session.stream_events(timeout=30) as events:
+        remote.say("one, before the cut")
+        for event in events:
+            text = event.text if isinstance(event, AgentMessage) else event.type
+            say(text)
+            if text.startswith("one"):
+                remote.drop_streams("mid_frame")
+                remote.say("two, sent while we were away")
+            elif text.startswith("two"):
+                remote.say("three, live again")
+            else:
+                break
