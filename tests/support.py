@@ -7,6 +7,8 @@ import time
 from itertools import islice
 from pathlib import Path
 
+import httpx
+
 import ark_tasks
 
 ROOT = Path(__file__).parent.parent
@@ -89,8 +91,6 @@ class Clients(contextlib.ExitStack):
         return self._keep(cls(base_url=base_url, **({"api_key": KEY} | options)))
 
     def http_client(self, **options):
-        import httpx
-
         if not self.loop:
             return self.enter_context(httpx.Client(**options))
         client = httpx.AsyncClient(**options)

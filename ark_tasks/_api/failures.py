@@ -8,19 +8,30 @@ import re
 from datetime import UTC
 from typing import Any
 
-from .. import errors
 from .._io.port import Reply
+from ..errors import (
+    APIError,
+    ArkTasksError,
+    AuthenticationError,
+    BadRequestError,
+    ConflictError,
+    InvalidResponseError,
+    NotFoundError,
+    PermissionDeniedError,
+    RateLimitError,
+    ServerError,
+)
 from .config import Key
 
-_CLASSES: dict[int, type[errors.APIError]] = {
-    400: errors.BadRequestError,
-    401: errors.AuthenticationError,
-    403: errors.PermissionDeniedError,
-    404: errors.NotFoundError,
-    409: errors.ConflictError,
-    413: errors.BadRequestError,
-    422: errors.BadRequestError,
-    429: errors.RateLimitError,
+_CLASSES: dict[int, type[APIError]] = {
+    400: BadRequestError,
+    401: AuthenticationError,
+    403: PermissionDeniedError,
+    404: NotFoundError,
+    409: ConflictError,
+    413: BadRequestError,
+    422: BadRequestError,
+    429: RateLimitError,
 }
 
 _ADVICE: dict[str | int, str] = {
@@ -38,10 +49,10 @@ _ADVICE: dict[str | int, str] = {
 }
 
 
-def failure(what: str, reply: Reply, key: Key, wall_time: float) -> errors.ArkTasksError:
+def failure(what: str, reply: Reply, key: Key, wall_time: float) -> ArkTasksError:
     status = reply.status
     if status < 400:
-        return errors.InvalidResponseError(
+        return InvalidResponseError(
             f"{what} was answered with a redirect (HTTP {status}), which is not followed because "
             "it would carry the key elsewhere. Check the base URL and any proxy.",
             cause="redirect",
@@ -57,7 +68,7 @@ def failure(what: str, reply: Reply, key: Key, wall_time: float) -> errors.ArkTa
         f"(request id {request_id})" if request_id and request_id not in message[:500] else None,
     ]
     text = " ".join(filter(None, parts))
-    cls = errors.ServerError if status >= 500 else _CLASSES.get(status, errors.APIError)
+    cls = ServerError if status >= 500 else _CLASSES.get(status, APIError)
     return cls(
         "".join(char if char.isprintable() else " " for char in text),
         status_code=status,

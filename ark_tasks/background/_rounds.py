@@ -89,7 +89,8 @@ class Round:
         if isinstance(messages, str):
             raise TypeError("requeue takes a list of messages, not one str.")
         by_line = {job.message.partition("\n")[2]: job for job in self._held.values()}
-        back, others = [], []
+        back: list[Job] = []
+        others: list[T] = []
         for message in messages:
             text = message.get("content") if isinstance(message, Mapping) else message
             lines = text.split("\n") if isinstance(text, str) else []

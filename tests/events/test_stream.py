@@ -17,7 +17,7 @@ from ark_tasks import (
     UserMessage,
     WaitTimeoutError,
 )
-from tests.support import drain, message_json, take, texts, times
+from tests.support import drain, eventually, message_json, take, texts, times
 
 
 def frame(value, newline="\n"):
@@ -194,8 +194,6 @@ def test_a_reply_over_the_limit_is_refused_but_a_heavy_page_is_split(session, re
 
 
 def test_leaving_the_block_closes_the_connection(live, remote):
-    from tests.support import eventually
-
     with live.stream_events() as events:
         remote.say("a")
         for _ in events:

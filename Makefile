@@ -1,0 +1,67 @@
+# Each target makes the virtual environment that it needs.
+PYTHON ?= python3
+EDITABLE = --editable
+
+needs_.venv = $(EDITABLE) ".[dev]"
+needs_.venv-demo = $(EDITABLE) ".[cli]"
+needs_.venv-lint = $(EDITABLE) ".[dev,lint]" build "pyright[nodejs]"
+needs_.venv-arkruntime = $(EDITABLE) ".[testing]" hypothesis "arkruntime==0.17.*"
+needs_.venv-bumblehive = $(EDITABLE) ".[testing]" hypothesis "bumblehive==0.4.*"
+needs_.venv-bench-ours = $(EDITABLE) .
+needs_.venv-bench-theirs = "arkruntime==0.17.*"
+# The lowest versions that pyproject.toml allows. A test checks that the two agree.
+needs_.venv-lowest = $(EDITABLE) ".[dev]" httpx==0.28.1 httpx-sse==0.4.3 pydantic==2.12.0 \
+	sniffio==1.3.0 tenacity==9.0.0 rich==13.9.0 typer==0.16.0 pytest==8.2.0 respx==0.22.0
+
+.PHONY: demo test check docs test-lowest test-package test-peers test-live test-live-fake \
+	simulate bench soak clean
+
+demo: .venv-demo/ready
+	.venv-demo/bin/ark-tasks demo
+
+test: .venv/ready
+	.venv/bin/pytest -q -n auto --maxprocesses 4
+
+check: .venv-lint/ready
+	.venv-lint/bin/ruff check .
+	.venv-lint/bin/ruff format --check .
+	.venv-lint/bin/mypy --strict
+	.venv-lint/bin/mkdocs build --strict
+
+docs: .venv-lint/ready
+	.venv-lint/bin/mkdocs serve
+
+test-lowest: .venv-lowest/ready
+	.venv-lowest/bin/pytest -q -n auto --maxprocesses 4
+
+test-package: .venv-lint/ready
+	.venv-lint/bin/pytest -q tests/packaging
+
+test-peers: .venv-arkruntime/ready .venv-bumblehive/ready
+	.venv-arkruntime/bin/pytest -q tests/peers/test_arkruntime.py
+	.venv-bumblehive/bin/pytest -q tests/peers/test_bumblehive.py
+
+test-live: .venv/ready
+	.venv/bin/python -m tests.live.check
+
+test-live-fake: .venv/ready
+	.venv/bin/python -m tests.live.check --fake
+
+simulate: .venv/ready
+	.venv/bin/python -m tests.events.simulation 10000
+	.venv/bin/python -m tests.turns.simulation 5000
+
+bench: .venv/ready .venv-bench-ours/ready .venv-bench-theirs/ready
+	.venv/bin/python -m tests.benchmarks.compare .venv-bench-ours .venv-bench-theirs
+	.venv/bin/python -m tests.benchmarks.scale
+
+soak: .venv/ready
+	.venv/bin/python -m tests.benchmarks.soak
+
+clean:
+	rm -rf .venv .venv-* site dist
+
+%/ready: pyproject.toml Makefile
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet $(needs_$*)
+	touch $@
