@@ -1,16 +1,15 @@
 # Each target makes the virtual environment that it needs.
 PYTHON ?= python3
-EDITABLE = --editable
 
-needs_.venv = $(EDITABLE) ".[dev]"
-needs_.venv-demo = $(EDITABLE) ".[cli]"
-needs_.venv-lint = $(EDITABLE) ".[dev,lint]" build "pyright[nodejs]"
-needs_.venv-arkruntime = $(EDITABLE) ".[testing]" hypothesis "arkruntime==0.17.*"
-needs_.venv-bumblehive = $(EDITABLE) ".[testing]" hypothesis "bumblehive==0.4.*"
-needs_.venv-bench-ours = $(EDITABLE) .
+needs_.venv = -e ".[dev]"
+needs_.venv-demo = -e ".[cli]"
+needs_.venv-lint = -e ".[dev,lint]" build "pyright[nodejs]"
+needs_.venv-arkruntime = -e ".[testing]" hypothesis "arkruntime==0.17.*"
+needs_.venv-bumblehive = -e ".[testing]" hypothesis "bumblehive==0.4.*"
+needs_.venv-bench-ours = .
 needs_.venv-bench-theirs = "arkruntime==0.17.*"
 # The lowest versions that pyproject.toml allows. A test checks that the two agree.
-needs_.venv-lowest = $(EDITABLE) ".[dev]" httpx==0.28.1 httpx-sse==0.4.3 pydantic==2.12.0 \
+needs_.venv-lowest = -e ".[dev]" httpx==0.28.1 httpx-sse==0.4.3 pydantic==2.12.0 \
 	sniffio==1.3.0 tenacity==9.0.0 rich==13.9.0 typer==0.16.0 pytest==8.2.0 respx==0.22.0
 
 .PHONY: demo test check docs test-lowest test-package test-peers test-live test-live-fake \
@@ -52,6 +51,7 @@ simulate: .venv/ready
 	.venv/bin/python -m tests.turns.simulation 5000
 
 bench: .venv/ready .venv-bench-ours/ready .venv-bench-theirs/ready
+	.venv-bench-ours/bin/pip install --quiet --no-deps --force-reinstall .
 	.venv/bin/python -m tests.benchmarks.compare .venv-bench-ours .venv-bench-theirs
 	.venv/bin/python -m tests.benchmarks.scale
 

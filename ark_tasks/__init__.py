@@ -201,27 +201,27 @@ __all__ = [
 ]
 
 # Names load on first use. The pytest plugin imports this package in every test run of its users,
-# and a sync script should not pay for asyncio. Cheap modules come first.
+# and a sync script should not pay for asyncio. A name is looked for in this order.
 _HOMES = (
     "errors",
     "models.policies",
-    "models.checkpoint",
     "_io.clock",
     "_api.config",
     "models.base",
     "models.tasks",
     "models.sessions",
+    "models.checkpoint",
+    "_sync",
     "models.events",
     "models.previews",
     "models.turns",
-    "_sync",
-    "_async",
 )
 
 if not TYPE_CHECKING:  # Hidden from type checkers, so that they still catch a misspelt name.
 
     def __getattr__(name):
-        for home in _HOMES if name in __all__ else ():
+        homes = ("_async",) if name.startswith("Async") else _HOMES
+        for home in homes if name in __all__ else ():
             if hasattr(module := import_module(f".{home}", __name__), name):
                 globals()[name] = getattr(module, name)
                 return globals()[name]

@@ -1,35 +1,36 @@
 """The asyncio client. It only delegates, and mirrors `_sync.py`."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import httpx
 
 from ._api import session as sessions
-from ._api.arguments import check_id
 from ._api.caller import Caller, Params
 from ._api.config import Key
 from ._async_iterators import AsyncEventStream, AsyncListing, AsyncTurnStream, completions
-from ._events import history, sending
-from ._events.follower import Options
-from ._events.sending import Content
-from ._events.stream import Stream
 from ._io.aio import AsyncPort
 from ._io.clock import Clock
 from ._tasks import cancelling, outputs, reading
 from ._tasks.board import Boards
 from ._tasks.downloads import Download
 from ._tasks.waiting import Completions
-from ._turns.runner import TurnRunner
-from .models.checkpoint import Checkpoint
-from .models.events import Event
+from .models.base import Content
 from .models.policies import PollPolicy, RetryPolicy
 from .models.sessions import OutputFile, SessionInfo
 from .models.tasks import CancelResult, Task
-from .models.turns import Turn
+
+if TYPE_CHECKING:
+    from ._turns.conversation import Conversation
+    from .models.checkpoint import Checkpoint
+    from .models.events import Event
+    from .models.turns import Turn
 
 
 class AsyncArkTasks:
@@ -65,7 +66,7 @@ class AsyncArkTasks:
         port = AsyncPort(clock or Clock(), http_client)
         self._caller = Caller(port, key, base_url, timeout, retry, poll)
         self._boards = Boards(port)
-        self._answers = sending.Answers()
+        self._answers: dict[tuple[str, str], None] = {}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(base_url={self.base_url!r})"
@@ -88,13 +89,13 @@ class AsyncArkTasks:
 
     aclose = close
 
-    def session(self, session_id: str) -> "AsyncSession":
+    def session(self, session_id: str) -> AsyncSession:
         """A handle on a session. It makes no request."""
         return AsyncSession(self, session_id)
 
     async def create_session(
         self, agent: str | Mapping[str, object], environment_id: str, *, title: str | None = None
-    ) -> "AsyncSession":
+    ) -> AsyncSession:
         """Create an idle session. `agent` is an id, or the service's object for one version."""
         return self.session(
             await sessions.create_session(self._caller, agent, environment_id, title)
@@ -244,8 +245,7 @@ class AsyncSession:
 
         `since` and `until` are inclusive, and need a time zone.
         """
-        params = history.query(types, order, since, until)
-        return AsyncListing(lambda: history.walk_events(self._ref, params, page_size))
+        return AsyncListing(self._talk.history(types, order, since, until, page_size))
 
     def stream_events(
         self,
@@ -274,8 +274,8 @@ class AsyncSession:
             WaitTimeoutError: `timeout` seconds passed. It has the checkpoint.
             InvalidCheckpointError: The checkpoint is from another session.
         """
-        options = Options(types, previews, stall_timeout, history_lag)
-        return AsyncEventStream(Stream(self._ref, start, timeout, options))
+        stream = self._talk.stream(start, types, previews, timeout, stall_timeout, history_lag)
+        return AsyncEventStream(stream)
 
     async def send_message(self, content: Content, *, system: str | None = None) -> Event:
         """Send a message, never twice, and return its receipt.
@@ -287,24 +287,24 @@ class AsyncSession:
             ConflictError: The session's queue is full.
             ValueError: The content is empty, or the request would pass 10 MiB.
         """
-        return (await self.send_events(sending.message(content, system)))[0]
+        return await self._talk.send_message(content, system)
 
     async def interrupt(self) -> Event:
         """Stop the turn, discard queued messages, and try to cancel every task.
 
         The agent is not woken when those tasks end. Wait for idle, then send a new message.
         """
-        return (await self.send_events([{"type": "user.interrupt"}]))[0]
+        return await self._talk.interrupt()
 
     async def confirm_tool(
         self, tool_use_id: str, *, allow: bool, deny_message: str | None = None
     ) -> Event:
         """Allow or deny a tool call from a turn's `pending_event_ids`."""
-        return (await self.send_events(sending.confirmation(tool_use_id, allow, deny_message)))[0]
+        return await self._talk.confirm(tool_use_id, allow, deny_message)
 
     async def send_events(self, events: Sequence[Mapping[str, object]]) -> list[Event]:
         """Send any inputs in one request, never twice, and return their receipts."""
-        return await sending.Parcel(self._ref, events).send(self._answers)
+        return await self._talk.send(events)
 
     async def run_turn(
         self,
@@ -325,9 +325,9 @@ class AsyncSession:
             DeliveryUnknownError: The session stayed idle with no sign of the message.
             StreamLostError: A lasting fault came after the send. It has the `message_id`.
         """
-        parcel = sending.Parcel(self._ref, sending.message(content, system))
-        options = Options(history_lag=history_lag)
-        return await self._turn(parcel, timeout, wait_for_tasks, options).run()
+        return await self._talk.new_turn(
+            content, system, timeout, wait_for_tasks, history_lag
+        ).run()
 
     def stream_turn(
         self,
@@ -343,9 +343,8 @@ class AsyncSession:
 
         The message is sent when the `async with` block is entered.
         """
-        parcel = sending.Parcel(self._ref, sending.message(content, system))
-        options = Options(previews=previews, history_lag=history_lag)
-        return AsyncTurnStream(self._turn(parcel, timeout, wait_for_tasks, options))
+        turn = self._talk.new_turn(content, system, timeout, wait_for_tasks, history_lag, previews)
+        return AsyncTurnStream(turn)
 
     async def follow_turn(
         self,
@@ -359,8 +358,7 @@ class AsyncSession:
 
         Use it after a restart, a timeout, a `DeliveryUnknownError` or a tool confirmation.
         """
-        name, options = check_id("message", message_id), Options(history_lag=history_lag)
-        return await self._turn(name, timeout, wait_for_tasks, options).run()
+        return await self._talk.old_turn(message_id, timeout, wait_for_tasks, history_lag).run()
 
     async def list_outputs(self, wait: float = 0, *, at_least: int = 1) -> list[OutputFile]:
         """The files that the agent delivered, newest first.
@@ -400,7 +398,8 @@ class AsyncSession:
         download = Download(self._ref.caller, path, overwrite, on_progress)
         return await outputs.download_output(self._ref, file, download)
 
-    def _turn(
-        self, message: sending.Parcel | str, timeout: float | None, wait: bool, options: Options
-    ) -> TurnRunner:
-        return TurnRunner(self._ref, self._answers, message, timeout, wait, options)
+    @cached_property
+    def _talk(self) -> Conversation:
+        from ._turns.conversation import Conversation
+
+        return Conversation(self._ref, self._answers)

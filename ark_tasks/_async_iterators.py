@@ -4,21 +4,25 @@ There are no async generators here: one that is cancelled is dead, and one that 
 for the garbage collector.
 """
 
+from __future__ import annotations
+
 import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Generic, Self
+from typing import TYPE_CHECKING, Generic, Self
 
 from ._api.paging import Walk
-from ._events.stream import Stream
 from ._tasks.waiting import Completions
-from ._turns.runner import TurnRunner
 from .models.base import CursorT, ItemT, Page
-from .models.checkpoint import Checkpoint
-from .models.events import Event
-from .models.previews import StreamNotice
 from .models.tasks import Task
-from .models.turns import TaskUpdate, Turn
+
+if TYPE_CHECKING:
+    from ._events.stream import Stream
+    from ._turns.runner import TurnRunner
+    from .models.checkpoint import Checkpoint
+    from .models.events import Event
+    from .models.previews import StreamNotice
+    from .models.turns import TaskUpdate, Turn
 
 
 class AsyncListing(Generic[ItemT, CursorT]):

@@ -1,21 +1,19 @@
 """The sync client. It only delegates, and `_async.py` mirrors it."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import httpx
 
 from ._api import session as sessions
-from ._api.arguments import check_id
 from ._api.caller import Caller, Params
 from ._api.config import Key
-from ._events import history, sending
-from ._events.follower import Options
-from ._events.sending import Content
-from ._events.stream import Stream
 from ._io.blocking import BlockingPort, run
 from ._io.clock import Clock
 from ._sync_iterators import EventStream, Listing, TurnStream, completions
@@ -23,13 +21,16 @@ from ._tasks import cancelling, outputs, reading
 from ._tasks.board import Boards
 from ._tasks.downloads import Download
 from ._tasks.waiting import Completions
-from ._turns.runner import TurnRunner
-from .models.checkpoint import Checkpoint
-from .models.events import Event
+from .models.base import Content
 from .models.policies import PollPolicy, RetryPolicy
 from .models.sessions import OutputFile, SessionInfo
 from .models.tasks import CancelResult, Task
-from .models.turns import Turn
+
+if TYPE_CHECKING:
+    from ._turns.conversation import Conversation
+    from .models.checkpoint import Checkpoint
+    from .models.events import Event
+    from .models.turns import Turn
 
 
 class ArkTasks:
@@ -65,7 +66,7 @@ class ArkTasks:
         port = BlockingPort(clock or Clock(), http_client)
         self._caller = Caller(port, key, base_url, timeout, retry, poll)
         self._boards = Boards(port)
-        self._answers = sending.Answers()
+        self._answers: dict[tuple[str, str], None] = {}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(base_url={self.base_url!r})"
@@ -86,13 +87,13 @@ class ArkTasks:
         """Close the connections. Open streams and waits end with `ClientClosedError`."""
         return run(self._caller.port.close())
 
-    def session(self, session_id: str) -> "Session":
+    def session(self, session_id: str) -> Session:
         """A handle on a session. It makes no request."""
         return Session(self, session_id)
 
     def create_session(
         self, agent: str | Mapping[str, object], environment_id: str, *, title: str | None = None
-    ) -> "Session":
+    ) -> Session:
         """Create an idle session. `agent` is an id, or the service's object for one version."""
         return self.session(
             run(sessions.create_session(self._caller, agent, environment_id, title))
@@ -240,8 +241,7 @@ class Session:
 
         `since` and `until` are inclusive, and need a time zone.
         """
-        params = history.query(types, order, since, until)
-        return Listing(lambda: history.walk_events(self._ref, params, page_size))
+        return Listing(self._talk.history(types, order, since, until, page_size))
 
     def stream_events(
         self,
@@ -270,8 +270,8 @@ class Session:
             WaitTimeoutError: `timeout` seconds passed. It has the checkpoint.
             InvalidCheckpointError: The checkpoint is from another session.
         """
-        options = Options(types, previews, stall_timeout, history_lag)
-        return EventStream(Stream(self._ref, start, timeout, options))
+        stream = self._talk.stream(start, types, previews, timeout, stall_timeout, history_lag)
+        return EventStream(stream)
 
     def send_message(self, content: Content, *, system: str | None = None) -> Event:
         """Send a message, never twice, and return its receipt.
@@ -283,24 +283,24 @@ class Session:
             ConflictError: The session's queue is full.
             ValueError: The content is empty, or the request would pass 10 MiB.
         """
-        return (self.send_events(sending.message(content, system)))[0]
+        return run(self._talk.send_message(content, system))
 
     def interrupt(self) -> Event:
         """Stop the turn, discard queued messages, and try to cancel every task.
 
         The agent is not woken when those tasks end. Wait for idle, then send a new message.
         """
-        return (self.send_events([{"type": "user.interrupt"}]))[0]
+        return run(self._talk.interrupt())
 
     def confirm_tool(
         self, tool_use_id: str, *, allow: bool, deny_message: str | None = None
     ) -> Event:
         """Allow or deny a tool call from a turn's `pending_event_ids`."""
-        return (self.send_events(sending.confirmation(tool_use_id, allow, deny_message)))[0]
+        return run(self._talk.confirm(tool_use_id, allow, deny_message))
 
     def send_events(self, events: Sequence[Mapping[str, object]]) -> list[Event]:
         """Send any inputs in one request, never twice, and return their receipts."""
-        return run(sending.Parcel(self._ref, events).send(self._answers))
+        return run(self._talk.send(events))
 
     def run_turn(
         self,
@@ -321,9 +321,7 @@ class Session:
             DeliveryUnknownError: The session stayed idle with no sign of the message.
             StreamLostError: A lasting fault came after the send. It has the `message_id`.
         """
-        parcel = sending.Parcel(self._ref, sending.message(content, system))
-        options = Options(history_lag=history_lag)
-        return run(self._turn(parcel, timeout, wait_for_tasks, options).run())
+        return run(self._talk.new_turn(content, system, timeout, wait_for_tasks, history_lag).run())
 
     def stream_turn(
         self,
@@ -339,9 +337,8 @@ class Session:
 
         The message is sent when the `with` block is entered.
         """
-        parcel = sending.Parcel(self._ref, sending.message(content, system))
-        options = Options(previews=previews, history_lag=history_lag)
-        return TurnStream(self._turn(parcel, timeout, wait_for_tasks, options))
+        turn = self._talk.new_turn(content, system, timeout, wait_for_tasks, history_lag, previews)
+        return TurnStream(turn)
 
     def follow_turn(
         self,
@@ -355,8 +352,7 @@ class Session:
 
         Use it after a restart, a timeout, a `DeliveryUnknownError` or a tool confirmation.
         """
-        name, options = check_id("message", message_id), Options(history_lag=history_lag)
-        return run(self._turn(name, timeout, wait_for_tasks, options).run())
+        return run(self._talk.old_turn(message_id, timeout, wait_for_tasks, history_lag).run())
 
     def list_outputs(self, wait: float = 0, *, at_least: int = 1) -> list[OutputFile]:
         """The files that the agent delivered, newest first.
@@ -396,7 +392,8 @@ class Session:
         download = Download(self._ref.caller, path, overwrite, on_progress)
         return run(outputs.download_output(self._ref, file, download))
 
-    def _turn(
-        self, message: sending.Parcel | str, timeout: float | None, wait: bool, options: Options
-    ) -> TurnRunner:
-        return TurnRunner(self._ref, self._answers, message, timeout, wait, options)
+    @cached_property
+    def _talk(self) -> Conversation:
+        from ._turns.conversation import Conversation
+
+        return Conversation(self._ref, self._answers)

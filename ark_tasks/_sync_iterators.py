@@ -1,19 +1,23 @@
 """What the sync client returns to be iterated. `_async_iterators.py` mirrors it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
-from typing import Generic, Self
+from typing import TYPE_CHECKING, Generic, Self
 
 from ._api.paging import Walk
-from ._events.stream import Stream
 from ._io.blocking import run
 from ._tasks.waiting import Completions
-from ._turns.runner import TurnRunner
 from .models.base import CursorT, ItemT, Page
-from .models.checkpoint import Checkpoint
-from .models.events import Event
-from .models.previews import StreamNotice
 from .models.tasks import Task
-from .models.turns import TaskUpdate, Turn
+
+if TYPE_CHECKING:
+    from ._events.stream import Stream
+    from ._turns.runner import TurnRunner
+    from .models.checkpoint import Checkpoint
+    from .models.events import Event
+    from .models.previews import StreamNotice
+    from .models.turns import TaskUpdate, Turn
 
 
 class Listing(Generic[ItemT, CursorT]):

@@ -60,6 +60,8 @@ def base_url_from(given: str | None) -> str:
         url, host = httpx.URL(), ""
     if url.scheme not in ("http", "https") or not host or re.search(r"\s", given.strip()):
         fault = f"must look like {VOLCENGINE_URL}"
+    elif not 0 < (url.port or 1) < 65536:
+        fault = "has a port that is out of range"
     elif url.userinfo or "?" in given or "#" in given:
         fault = "cannot have a user name, password, query or fragment"
     elif url.scheme == "http" and f".{host.rstrip('.')}".endswith(_VENDOR_DOMAINS):

@@ -72,15 +72,19 @@ class Walk(Generic[ItemT, CursorT]):
         self.done = page.next_cursor is None
         if self._identify is None:
             return page
-        given, fresh = self._given, []
-        for name, item in zip(map(self._identify, page.items), page.items, strict=True):
-            if name not in given:
-                fresh.append(item)
-                if name:
-                    given.add(name)
+        given, fresh = self._given, page.items
+        names = set(map(self._identify, fresh))
+        if len(names) < len(fresh) or "" in names or not given.isdisjoint(names):
+            fresh = [item for item in fresh if self._is_new(self._identify(item))]
+        given |= names
         if fresh:
             self._futile_restarts = 0
         return Page(fresh, page.next_cursor)
+
+    def _is_new(self, name: str) -> bool:
+        new = not name or name not in self._given
+        self._given.add(name)
+        return new
 
     async def rest(self) -> list[ItemT]:
         items: list[ItemT] = []

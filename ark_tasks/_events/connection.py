@@ -5,7 +5,7 @@ import logging
 from .._api.caller import Params
 from .._api.session import SessionRef
 from .._io.clock import Deadline
-from .._io.reader import Reader
+from .._io.reader import READ_AHEAD, Reader
 from .._io.sse import Framer
 from ..errors import ArkTasksError, InvalidResponseError, TransportError
 from ..models.decoding import decode, too_large
@@ -16,6 +16,8 @@ log = logging.getLogger("ark_tasks")
 
 READY_WAIT = 3.0
 """How long to wait for `: ready` after the headers. The audits cover what comes of going on."""
+_BATCH = 32 * 1024
+"""Bytes parsed at a time. Larger batches leave the CPU's cache and wake the garbage collector."""
 
 
 class Connection:
@@ -68,12 +70,12 @@ class Connection:
         finally:
             self._silence += port.now() - began
         port.check()
-        if not self.take() and not self.ended and port.now() >= stalls_at:
+        if not self.take(_BATCH) and not self.ended and port.now() >= stalls_at:
             self.ended = f"nothing came for {self._stall_timeout:g} s"
 
-    def take(self) -> bool:
+    def take(self, most: int = READ_AHEAD) -> bool:
         """Take in what has come, without waiting. Returns whether there was anything."""
-        data = b"" if self.ended else self._reader.take()
+        data = b"" if self.ended else self._reader.take(most)
         if data:
             self._silence, self.heard_at = 0.0, self._session.port.now()
             self._take_in(data)

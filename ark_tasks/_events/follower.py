@@ -75,6 +75,8 @@ class Follower:
         self.observer: Callable[[list[Event], bool], None] = lambda events, live: None
         """Told of each run of events as it is read, repeats included, and whether it is live."""
         self.sweeps = 0
+        self.stored_until = -math.inf
+        """By the server's clock, the time up to which history was whole at the last sweep."""
         self.finished = False
         self._connection: Connection | None = None
         self._held: list[Event] = []
@@ -161,9 +163,9 @@ class Follower:
         sweep_at = max(-math.inf if self._sweep else sweep_at, self._not_before)
         status_at = math.inf if ending.known else max(self._status_at, self._not_before)
         connect_at = math.inf if connection or ending.known else self._connect_at
-        may_release = audits.bridged and self._sweep is None and (now < sweep_at)
 
-        if self._held and (may_release or ending.deleted):  # There is no history after a delete.
+        # There is no history to wait for after a delete.
+        if self._held and (self._may_release(now, sweep_at, audits) or ending.deleted):
             self._release_held()
         elif not self._held and ending.is_complete(gap=self.has_gap) and self._sweep is None:
             self.finished = True
@@ -184,6 +186,12 @@ class Follower:
             await self._port.sleep_until(min(until, sweep_at, status_at, connect_at), self.deadline)
         else:
             await self._read_live(connection, min(until, sweep_at, status_at))
+            if self._held and self._may_release(self._port.now(), sweep_at, audits):
+                self._release_held()
+
+    def _may_release(self, now: float, sweep_at: float, audits: Audits) -> bool:
+        """`sweep_at` was worked out from `audits`, which a late `: ready` can replace."""
+        return audits is self._audits and audits.bridged and not self._sweep and now < sweep_at
 
     async def _connect(self, gap: bool) -> None:
         connection = await Connection.open(
@@ -298,7 +306,7 @@ class Follower:
             audits.finished(sweep.started, now, thorough=sweep.thorough, holding=holding)
             if sweep.thorough:
                 self.sweeps += 1
-                self._swept_at = sweep.started
+                self._swept_at, self.stored_until = sweep.started, sweep.server_time - self.lag - 1
                 self._ending.note_sweep(sweep.started, now, sweep.head, sweep.server_time)
 
     async def _give_up(self, error: ArkTasksError) -> None:

@@ -12,6 +12,7 @@ may rise (`open_batch`), and the ledger raises it as events are handed over, nev
 import bisect
 import json
 import math
+from datetime import datetime
 from hashlib import blake2b
 
 from ..models.checkpoint import DIGEST_SIZE, RECORD_SIZE, TIME_SIZE, Checkpoint
@@ -54,6 +55,10 @@ def _digest(key: str) -> bytes:
     return blake2b(key.encode(), digest_size=DIGEST_SIZE).digest()
 
 
+def _seconds(stamp: float | datetime) -> float:
+    return stamp.timestamp() if isinstance(stamp, datetime) else stamp
+
+
 def _pack(stamp: float) -> bytes:
     return min(max(int(stamp * 1000), 0), 256**TIME_SIZE - 1).to_bytes(TIME_SIZE)
 
@@ -68,16 +73,17 @@ class Ledger:
         self._lag = lag
         self._floor = max(floor, 0.0)
         self._ceiling = -math.inf
-        self._top = -math.inf  # The newest stamp in this batch that may raise the floor.
+        self._last: datetime | None = None  # The latest stamp of this batch to raise the floor.
         self._may_forget = False
-        self._seen: dict[str, float] = {}
+        self._seen: dict[str, float | datetime] = {}
         self._restored: dict[bytes, float] = {}  # From a token, which has digests and not ids.
         self._has_undated = False
         self._prune_at = 2 * SPARE
+        self._pruned_to = self._floor
         # The token's records, sorted. Kept only from one request for a checkpoint to the next
         # pruning, so that a caller who never asks pays nothing.
         self._records: list[bytes] | None = None
-        self._unrecorded: list[tuple[str, float]] = []
+        self._unrecorded: list[str] = []
 
     @classmethod
     def restore(cls, checkpoint: Checkpoint, lag: float) -> "Ledger":
@@ -92,7 +98,13 @@ class Ledger:
     @property
     def floor(self) -> float:
         """0 means that all history is owed."""
-        return max(self._floor, min(self._top, self._ceiling) - OVERLAP)
+        if self._ceiling > self._floor:
+            self._floor = max(self._floor, min(self._top, self._ceiling) - OVERLAP)
+        return self._floor
+
+    @property
+    def _top(self) -> float:
+        return -math.inf if self._last is None else self._last.timestamp()
 
     def open_batch(self, ceiling: float, *, may_forget: bool) -> None:
         """Start on events that lack nothing stamped up to `ceiling`.
@@ -102,8 +114,10 @@ class Ledger:
         """
         if self._has_undated and self._ceiling == math.inf and self._top > 0:
             self._date_the_undated()
-        self._floor = self.floor
-        self._top, self._ceiling, self._may_forget = -math.inf, ceiling, may_forget
+        risen = self.floor > self._pruned_to
+        if risen and self._may_forget and self._last and len(self._seen) > self._prune_at:
+            self._prune()
+        self._last, self._ceiling, self._may_forget = None, ceiling, may_forget
 
     def close_batch(self) -> None:
         """All that is stamped up to the ceiling has now been handed over."""
@@ -121,49 +135,47 @@ class Ledger:
 
     def skip(self, event: Event) -> None:
         """Count an event as before the start. A queued input's processed copy is still owed."""
-        stamp = stamp_of(event)
-        key = key_of(event) if stamp is not None else f"{key_of(event)} queued"
-        if event.type and not self.has(key):  # History has no copy of an unreadable frame.
-            self._has_undated |= stamp is None
-            self._store(key, _UNDATED if stamp is None else stamp + self._linger(event))
+        key = key_of(event) if event.processed_at else f"{key_of(event)} queued"
+        if not self.has(key):
+            self._store(key, event)
 
     def admit(self, event: Event) -> bool:
         """Record an event that is about to be handed over. False means that it already was."""
-        key, moment = event.id, event.processed_at
-        if moment is None:
-            stamp, self._has_undated = _UNDATED, True
-        else:
-            stamp = moment.timestamp()
-            if event.type.startswith(_NO_RAISE):
-                stamp += self._linger(event)
-            elif stamp > self._top:
-                self._top = stamp
-        if not key:  # Always given, but recorded so that history does not give it again.
-            self.skip(event)
-            return True
-        known = self._seen.get(key)
-        if known is None and self._restored:
-            known = self._restored.get(_digest(key))
+        key, moment, seen = event.id, event.processed_at, self._seen
+        if moment is None or not key or event.type.startswith(_NO_RAISE):
+            return self._admit_special(event)
+        self._last = moment
+        if key in seen or (self._restored and _digest(key) in self._restored):
+            return False
+        seen[key] = moment  # Making a number of it is the dearest step, and is often never needed.
+        if self._records is not None:
+            self._unrecorded.append(key)
+        return True
+
+    def _admit_special(self, event: Event) -> bool:
+        key, stamp = event.id, stamp_of(event)
+        known = self._seen.get(key, self._restored.get(_digest(key)) if self._restored else None)
         if known is None:
-            self._store(key, stamp)
+            self._store(key_of(event), event)  # With no id it is always given, but not by history.
             return True
-        if moment is not None and abs(known - stamp) > MARGIN:  # It has left the queue.
-            self._restored.pop(_digest(key), None)
-            self._seen[key] = stamp
+        if stamp is not None and abs(_seconds(known) - stamp - self._linger(event)) > MARGIN:
+            self._restored.pop(_digest(key), None)  # It has left the queue.
             self._records = None
+            self._store(key, event)
         return False
 
     def checkpoint(self) -> Checkpoint:
         floor = self.floor
         keep = floor - MARGIN
         if self._records is None:
+            stamps = [(key, _seconds(at)) for key, at in self._seen.items()]
             self._records = sorted(
                 [_pack(at) + digest for digest, at in self._restored.items() if at >= keep]
-                + [_pack(at) + _digest(key) for key, at in self._seen.items() if at >= keep]
+                + [_pack(at) + _digest(key) for key, at in stamps if at >= keep]
             )
         else:
-            for key, stamp in self._unrecorded:
-                bisect.insort(self._records, _pack(stamp) + _digest(key))
+            for key in self._unrecorded:
+                bisect.insort(self._records, _pack(_seconds(self._seen[key])) + _digest(key))
             del self._records[: bisect.bisect(self._records, _pack(keep))]
         self._unrecorded.clear()
         return Checkpoint(self._session_id, _pack(floor) + b"".join(self._records))
@@ -179,19 +191,21 @@ class Ledger:
         self._restored = {k: until if at == _UNDATED else at for k, at in self._restored.items()}
         self._has_undated, self._records = False, None
 
-    def _store(self, key: str, stamp: float) -> None:
-        self._seen[key] = stamp
-        if self._records is not None:
-            self._unrecorded.append((key, stamp))
-        if len(self._seen) > self._prune_at and self._may_forget:
-            self._prune()
+    def _store(self, key: str, event: Event) -> None:
+        if event.type:  # History has no copy of an unreadable frame.
+            stamp = stamp_of(event)
+            self._seen[key] = _UNDATED if stamp is None else stamp + self._linger(event)
+            self._has_undated |= stamp is None
+            if self._records is not None:
+                self._unrecorded.append(key)
 
     def _prune(self) -> None:
         keep = min(self.floor, self._top - OVERLAP) - MARGIN
         entries = list(self._seen.items())
-        self._seen = {key: at for key, at in entries[:-SPARE] if at >= keep}
+        self._seen = {key: time for key, at in entries[:-SPARE] if (time := _seconds(at)) >= keep}
         self._seen.update(entries[-SPARE:])
         self._restored = {digest: at for digest, at in self._restored.items() if at >= keep}
-        self._prune_at = 2 * len(self._seen)
+        self._prune_at = len(self._seen) + max(len(self._seen) // 2, SPARE)
+        self._pruned_to = self._floor
         self._records = None
         self._unrecorded.clear()

@@ -11,12 +11,13 @@ from .._api.retry import is_unclear
 from .._api.session import SessionRef
 from .._io.clock import NEVER, Deadline, Expired
 from ..errors import ArkTasksError, DeliveryUnknownError, InvalidResponseError
-from ..models.base import ContentBlock
+from ..models.base import Content, ContentBlock
 from ..models.event_parsing import RawEvents, event_adapter
 from ..models.events import Event
 from .history import find_input
 
-Content = str | Sequence[str | ContentBlock | Mapping[str, Any]]
+Answers = dict[tuple[str, str], None]
+"""The sessions and tool calls that a client has answered, which history may not show yet."""
 
 _LOOKS = (0.0, 1.0, 2.0)
 """Pauses before each look for an input whose fate is unclear."""
@@ -72,19 +73,6 @@ def answered_call(event: Mapping[str, Any]) -> str | None:
     return found if isinstance(found, str) else None
 
 
-class Answers:
-    """The tool calls that this client has answered, which history may not show yet."""
-
-    def __init__(self) -> None:
-        self.calls: dict[tuple[str, str], None] = {}
-
-    def add(self, session: SessionRef, events: list[dict[str, Any]]) -> None:
-        with session.port.lock:
-            self.calls |= {(session.id, call): None for call in map(answered_call, events) if call}
-            while len(self.calls) > _ANSWERS_KEPT:
-                del self.calls[next(iter(self.calls))]
-
-
 class Parcel:
     """Some inputs, checked and given their ids, to be sent once."""
 
@@ -137,7 +125,11 @@ class Parcel:
                     message_id=self.id,
                 ) from error
             receipts = self._completed([stored])
-        answers.add(self._session, self._events)
+        with self._session.port.lock:
+            for call in filter(None, map(answered_call, self._events)):
+                answers[self._session.id, call] = None
+            while len(answers) > _ANSWERS_KEPT:
+                del answers[next(iter(answers))]
         return receipts
 
     async def _find(self) -> Event | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 
 from .._api.arguments import check_timeout
 from .._api.session import SessionRef
@@ -25,6 +26,8 @@ class Stream:
         self._open = False
         self._placed = not self._follower.from_now
         self._until = math.inf
+        self.poll: Callable[[], Event | None] = self._poll_in_time
+        """The next event, if one is ready."""
         self.text_so_far = self._outbox.text_so_far
 
     async def open(self) -> None:
@@ -34,6 +37,8 @@ class Stream:
         purpose = f"another event of session {self._session.id}"
         self._follower.deadline = self._session.caller.deadline(self._timeout, purpose)
         self._until = self._follower.deadline.at
+        if self._until == math.inf:
+            self.poll = self._outbox.poll
         try:
             await self._follower.open()
             self._placed = True
@@ -47,11 +52,8 @@ class Stream:
             raise
         self._open = True
 
-    def poll(self) -> Event | None:
-        """The next event, if one is ready and the deadline has not passed."""
-        if self._until < math.inf and self._session.port.now() >= self._until:
-            return None
-        return self._outbox.poll()
+    def _poll_in_time(self) -> Event | None:
+        return self._outbox.poll() if self._session.port.now() < self._until else None
 
     async def next(self) -> Event | None:
         """The next event, or `None` once the session has ended."""
@@ -75,11 +77,11 @@ class Stream:
 
     async def close(self) -> None:
         self._open = False
-        self._until = -math.inf
+        self._outbox.events.clear()
         await self._follower.close()
 
     async def _refill(self) -> bool:
-        if self._follower.finished and not self._outbox.events:
+        if self._follower.finished:
             return False
         if not self._open:
             raise ClientClosedError("The stream is not open. Read it inside its `with` block.")

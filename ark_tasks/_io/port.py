@@ -6,7 +6,6 @@ client runs the very same coroutines with one `send(None)`.
 
 import contextlib
 import math
-import ssl
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine
@@ -26,7 +25,7 @@ T = TypeVar("T")
 MAX_CALLS = 32
 """Calls in flight at once. Further ones queue. Streams and downloads do not count."""
 
-_FAULTS = (httpx.HTTPError, httpx.StreamError, httpx.InvalidURL, ssl.SSLError, TimeoutError)
+_FAULTS = (httpx.HTTPError, httpx.StreamError, httpx.InvalidURL, OSError)
 _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 
 
@@ -155,8 +154,10 @@ class Port(ABC):
         raise fault
 
     async def discard(self, channel: Channel) -> None:
-        if channel in self._busy:
+        with self.lock:
+            ours = channel in self._busy
             self._busy.discard(channel)
+        if ours:
             with contextlib.suppress(*_FAULTS):
                 await channel.close()
 
@@ -194,7 +195,7 @@ class Port(ABC):
             sent = not (channel.connecting or isinstance(error, _NEVER_LEFT))
             place = f"{request.method} {request.url.copy_with(query=None, userinfo=b'')}"
             what = f"{place} took over {limit:g} s" if timed_out else f"{place} failed"
-            expired = timed_out and limit < timeout and not self.closed
+            expired = timed_out and self.now() > deadline.at - 0.01  # Timers can be early.
             fault = Expired() if expired else _translate(error, what, maybe_sent=sent)
         except BaseException:
             await self.discard(channel)

@@ -10,7 +10,7 @@ from .channel import Channel
 from .clock import Deadline
 from .port import Port
 
-READ_AHEAD = 256 * 1024
+READ_AHEAD = 512 * 1024
 """Past this the reader pauses, and the service may in time drop us as a slow subscriber."""
 
 
@@ -40,12 +40,16 @@ class Reader:
         while not (self._pieces or self._ended) and self._port.check(deadline) < until:
             await self._port.wait(self._data, until, deadline)
 
-    def take(self) -> bytes:
-        pieces = self._pieces
-        data = b"".join([pieces.popleft() for _ in range(len(pieces))])
-        self._taken += len(data)
-        self._room.ring()
-        return data
+    def take(self, most: int) -> bytes:
+        """What has come, stopping once it passes `most` bytes."""
+        pieces, taken, size = self._pieces, [], 0
+        while pieces and size < most:
+            taken.append(piece := pieces.popleft())
+            size += len(piece)
+        self._taken += size
+        if self._put - self._taken <= READ_AHEAD // 2:  # Each wake-up then brings a good deal.
+            self._room.ring()
+        return b"".join(taken)
 
     async def close(self) -> None:
         self._closing = True

@@ -138,8 +138,10 @@ class Enquiry:
         facts, follower = self._facts, self._follower
         facts.sweeps, facts.has_gap = follower.sweeps, follower.has_gap
         facts.floor, facts.whole_until = follower.outbox.ledger.floor, follower.whole_until
+        if facts.reattached:  # An old turn should not have to wait for history that it has.
+            facts.floor = max(facts.floor, follower.stored_until)
         with self._port.lock:
-            facts.answered = {call for of, call in self._answers.calls if of == self._session.id}
+            facts.answered = {call for of, call in self._answers if of == self._session.id}
         while True:
             facts.now = self._port.now()
             need = self._referee.judge(story)

@@ -1,7 +1,7 @@
 """Which events belong to a turn, and in what order. Pure.
 
 Nothing links an event to the message that caused it but order, and events can reach us out of
-order. So the log keeps history's order and the stream's apart, and merges them afresh each time.
+order. So the log keeps history's order and the stream's apart, and merges them as they grow.
 """
 
 from dataclasses import dataclass
@@ -40,7 +40,8 @@ class TurnLog:
         self._pushed: dict[str, Event] = {}
         self._stored_keys: set[str] = set()
         self._story: Story | None = None
-        self._stale = False
+        self._stale = True
+        self._trusting = False
         self.changes = 0
         """Grows whenever something comes that could change a verdict."""
         self.shows_ending = False
@@ -55,19 +56,29 @@ class TurnLog:
             if event.type not in PREVIEW_TYPES and (event.processed_at or not is_input(event))
         ]
         for event in kept:
-            if live:
-                self._pushed.setdefault(key_of(event), event)
-            else:
-                self._stored_keys.add(key_of(event))
+            key = key_of(event)
+            if not live:
+                self._stored_keys.add(key)
                 self.shows_ending |= event.type == TERMINATED
+                self._stale = True
+            elif key not in self._pushed:
+                self._pushed[key] = event
+                self._extend(event, is_new=key not in self._stored_keys)
             if event.type == INTERRUPT and self.is_main(event):
                 self.interrupted = True
                 self.interrupt_pushed |= live
             if not live or event.type.startswith((IDLE, RUNNING, "user.")):
                 self.changes += 1
-                self._stale = True
         if kept and not live:
             self._stored = _union(kept, self._stored)
+
+    def _extend(self, event: Event, *, is_new: bool) -> None:
+        """A new live event that is plainly later than the echo needs no fresh merge."""
+        story = self._story
+        if story and is_new and (stamp_of(event) or 0) > (stamp_of(story.echo) or 0):
+            story.events.append(event)
+        else:
+            self._stale = True
 
     def is_stored(self, event: Event) -> bool:
         return key_of(event) in self._stored_keys
@@ -86,6 +97,8 @@ class TurnLog:
         """The turn so far, or `None` before the echo of the message has its stamp."""
         if message_id not in self._pushed and message_id not in self._stored_keys:
             return None
+        if not self._stale and trust_ties == self._trusting:
+            return self._story
         line = _union(self._stored, list(self._pushed.values()))
         at = [event.id for event in line].index(message_id)
         echo, start = line[at], at + 1
@@ -98,13 +111,8 @@ class TurnLog:
         own = {key_of(event) for event in (echo, *events, *_lead(line[:at]))}
         foreign = {key for event in line if (key := key_of(event)) not in own}
         self._story = Story(echo, events, foreign, busy or bool(earlier) or start > at + 1)
-        self._stale = False
+        self._stale, self._trusting = False, trust_ties
         return self._story
-
-    def foreign(self, message_id: str) -> set[str] | None:
-        """The keys of earlier turns' events, without merging again for each new event."""
-        story = self.story(message_id) if self._stale else self._story
-        return story.foreign if story else None
 
     def _true_start(self, line: list[Event], at: int, since: float, trust_ties: bool) -> int:
         """History files a queued message early, so an idle with the same stamp may precede it."""

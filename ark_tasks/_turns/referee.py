@@ -47,7 +47,9 @@ class Facts:
     now: float = 0.0
     has_gap: bool = False
     floor: float = 0.0
+    """By the server's clock, the time up to which no event is missing."""
     whole_until: float = -math.inf
+    """The same by our clock."""
     over: bool = False
     """The session has ended, and nothing more can be learnt."""
     sweeps: int = 0
@@ -62,13 +64,19 @@ class Referee:
         self._log = log
         self._tasks = tasks
         self._facts = facts
+        self._passed: set[tuple[str, int]] = set()  # Idles that the turn has outlived.
         self._marks: dict[tuple[str, str], float] = {}
 
     def judge(self, story: Story) -> Verdict | Need | None:
         """`None` means that the turn simply goes on."""
-        for index, event in enumerate(story.events):
-            if event.type == IDLE and (found := self._weigh(story, index)) is not None:
-                return found
+        idles = [index for index, event in enumerate(story.events) if event.type == IDLE]
+        for index in idles:
+            place = (key_of(story.events[index]), index)
+            if place not in self._passed:
+                if (found := self._weigh(story, index)) is not None:
+                    return found
+                if index != idles[-1]:
+                    self._passed.add(place)
         return None
 
     def _since(self, idle: Event, what: str, value: float) -> float:
@@ -78,7 +86,8 @@ class Referee:
     def _weigh(self, story: Story, index: int) -> Verdict | Need | None:
         facts, idle = self._facts, story.events[index]
         before, after = story.events[:index], story.events[index + 1 :]
-        recent = facts.floor <= (stamp_of(idle) or math.inf)
+        seen_at = facts.now - self._since(idle, "seen", facts.now)
+        recent = facts.floor <= (stamp_of(idle) or math.inf) and facts.whole_until < seen_at
         unsure = facts.has_gap and recent and not facts.over
         if unsure and not (self._since(idle, "sweeps", facts.sweeps) and self._log.is_stored(idle)):
             return Need("history")
@@ -91,33 +100,35 @@ class Referee:
         if stop.type == StopType.RETRIES_EXHAUSTED:
             return Verdict(TurnOutcome.RETRIES_EXHAUSTED, index + 1, until)
         if stop.type == StopType.REQUIRES_ACTION:
-            return self._weigh_action(story, index, stop.event_ids)
+            return self._weigh_action(story, index, stop.event_ids, seen_at)
         verdict: Verdict | Need | None = Verdict(TurnOutcome.END_TURN, index + 1, until)
         if facts.wait_for_tasks:
             if not (self._since(idle, "listings", facts.listings) or facts.over):
                 return Need("tasks", at_once=True)
             if tasks := self._tasks.made_by(until):
                 verdict = self._weigh_follow_up(story, index, tasks, until)
-        if isinstance(verdict, Verdict) and not facts.over and not looks_whole(before):
-            # History may yet file an event behind the idle, and the stream may be stalled.
-            unheard = facts.whole_until < facts.now - self._since(idle, "seen", facts.now)
-            if unsure or (unheard and recent and not self._log.is_pushed(idle)):
-                return Need("time")
+        # History may yet file an event behind the idle, and the stream may be stalled.
+        unproven = unsure or (recent and not facts.over and not self._log.is_pushed(idle))
+        if isinstance(verdict, Verdict) and unproven and not looks_whole(before):
+            return Need("time")
         return verdict
 
-    def _weigh_action(self, story: Story, index: int, calls: list[str]) -> Verdict | Need | None:
+    def _weigh_action(
+        self, story: Story, index: int, calls: list[str], seen_at: float
+    ) -> Verdict | Need | None:
         facts, idle, after = self._facts, story.events[index], story.events[index + 1 :]
         answered = answered_in(story.events) | facts.answered
         pending = [call for call in calls if call not in answered]
         moved_on = any(event.type in (RUNNING, IDLE, INTERRUPT) for event in after)
         if moved_on or facts.over or (calls and not pending):
             return None
-        if facts.reattached and facts.has_gap and not self._log.is_pushed(idle):
+        if facts.reattached and facts.whole_until < seen_at and not self._log.is_pushed(idle):
             # Another process may have answered, in a part of history that we cannot see yet.
             if not self._since(idle, "statuses", facts.statuses) or facts.info is None:
                 return Need("status", at_once=True)
             changed = facts.info.updated_at.timestamp() if facts.info.updated_at else 0
-            if facts.info.status != SessionStatus.IDLE or changed > (stamp_of(idle) or changed) + 2:
+            lately = changed > max((stamp_of(idle) or changed) + 2, facts.floor)
+            if facts.info.status != SessionStatus.IDLE or lately:
                 return Need("time")
         return Verdict(TurnOutcome.REQUIRES_ACTION, index + 1, pending=pending)
 
@@ -149,6 +160,7 @@ class Referee:
             return Need("status", at_once=True)
         waited = self._since(idle, "time", facts.now)
         if facts.info.status == SessionStatus.IDLE:
+            followed = followed or finished + WAKE_UP < facts.floor  # Or it never will be.
             patience = 0 if followed else WAKE_UP
         else:  # A completion notice may be pending, or another turn's task may be the reason.
             patience = WAKE_UP if followed and self._tasks.others_open else facts.lag + WAKE_UP

@@ -199,11 +199,12 @@ class TurnRunner:
 
     def _hand_over(self, verdict: Verdict | None) -> None:
         enquiry = self._enquiry
-        foreign = enquiry.log.foreign(self.message_id)
-        if foreign is None:
+        story = enquiry.story if verdict else enquiry.log.story(self.message_id)
+        if story is None:
             return
-        if verdict is not None and enquiry.story is not None:
-            foreign = foreign | {key_of(event) for event in enquiry.story.events[verdict.end :]}
+        foreign = story.foreign
+        if verdict is not None:
+            foreign = foreign | {key_of(event) for event in story.events[verdict.end :]}
         for event in self._unsorted:
             key = (
                 event.event_id if isinstance(event, PreviewStart | PreviewDelta) else key_of(event)

@@ -41,6 +41,7 @@ def events(
                 _say_event(event, as_json, terminal)
             return
         default: Literal["now", "beginning"] = "now" if from_now else "beginning"
+        checkpoint = checkpoint and checkpoint.resolve()  # So that a link is not replaced.
         start = _load(checkpoint) or default
         with session.stream_events(start=start, types=types or None, timeout=timeout) as stream:
             if checkpoint is not None:
@@ -124,7 +125,6 @@ def _load(path: Path | None) -> "Checkpoint | None":
 
 
 def _save(path: Path, checkpoint: "Checkpoint") -> None:
-    path = path.resolve()
     partial = path.with_name(f".{path.name}.part")
     try:
         partial.write_text(f"{checkpoint.token}\n")

@@ -1,6 +1,6 @@
 """What all models share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Generic, Self, TypeVar
@@ -15,7 +15,8 @@ class Model(BaseModel):
     """Frozen, and keeps the fields that it does not know."""
 
     # Validators are built on first use, so that a script pays only for the models it meets.
-    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+    # Values are mostly unique ids and times, which would only churn pydantic's string cache.
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True, cache_strings="keys")
 
 
 class OpenEnum(StrEnum):
@@ -42,6 +43,10 @@ class ContentBlock(Model):
 
     type: str
     text: str = ""
+
+
+Content = str | Sequence[str | ContentBlock | Mapping[str, Any]]
+"""A message: text, or a list of texts and content blocks."""
 
 
 @dataclass(frozen=True)

@@ -48,4 +48,4 @@ class RawEvents(Model):
 
 @cache
 def event_adapter() -> TypeAdapter[Event]:
-    return TypeAdapter(_AnyEvent)
+    return TypeAdapter(_AnyEvent, config={"cache_strings": "keys"})

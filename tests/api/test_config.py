@@ -46,6 +46,7 @@ def test_a_missing_or_malformed_key_is_named_but_not_shown(clients, key):
         "https://user:pw@ark.test",
         "https://ark.test/?a=b",
         "https://",
+        "http://127.0.0.1:99999",
     ],
 )
 def test_an_unsafe_or_malformed_base_url_is_refused(clients, url):

@@ -157,6 +157,13 @@ def test_a_bad_argument_is_named_before_any_request(session, respx_mock, call, c
     assert not respx_mock.calls
 
 
+def test_a_timeout_of_the_network_is_not_taken_for_the_deadline(clients, respx_mock, fake_ark):
+    done = httpx.Response(200, json=task_json(state="succeeded"))
+    respx_mock.get(f"{SESSION}/tasks/task-1").side_effect = [httpx.ConnectTimeout, done]
+    session = clients.at(BASE, clock=fake_ark.clock).session("sesn-1")
+    assert session.wait_for("task-1", timeout=10).succeeded
+
+
 def test_an_html_page_is_named(session, respx_mock):
     respx_mock.get(SESSION).respond(html="<html>Sign in to the wifi</html>")
     with pytest.raises(InvalidResponseError, match="HTML page"):

@@ -25,8 +25,10 @@ ROWS = {
     "paced": ("Stream, 1,000 events, each arriving alone", None),
     "task": ("One task, 300 times", 1.3),
     "page": ("A page of 50 tasks, 200 times", 1.2),
-    "500": ("500 concurrent reads", 4),
-    "1000": ("1,000 concurrent reads", 4),
+    "500": ("500 concurrent reads, answered at once", 4),
+    "1000": ("1,000 concurrent reads, answered at once", 4),
+    "500s": ("500 concurrent reads, each answered in 50 ms", 4),
+    "1000s": ("1,000 concurrent reads, each answered in 50 ms", 4),
     "gap": ("Recovering a 100-event gap in 20,000", 20),
 }
 COLD = {
@@ -80,16 +82,14 @@ def cold_start(python, name, mode, url):
     script = f"from {module} import {sync}; {sync}{call}"
     if mode == "async":
         script = f"import asyncio; from {module} import {asynchronous}; asyncio.run({asynchronous}{call})"
-    return child_cpu([python, "-c", f"URL = {url!r}; {script}"])
+    return child_cpu([python, "-P", "-c", f"URL = {url!r}; {script}"])
 
 
 def installed(venv):
-    """Packages and megabytes, without pip and setuptools. An editable install counts its source."""
+    """Packages and megabytes, without pip and setuptools."""
     site = next(Path(venv).glob("lib/*/site-packages"))
     tools = ("pip", "setuptools", "pkg_resources", "_distutils")
     tops = [path for path in site.iterdir() if not path.name.startswith(tools)]
-    if any(path.name.startswith("ark_tasks") for path in tops):
-        tops.append(HERE.parent.parent / "ark_tasks")
     size = sum(
         file.stat().st_size for top in tops for file in [top, *top.rglob("*")] if file.is_file()
     )
@@ -97,9 +97,10 @@ def installed(venv):
 
 
 def row(job, mode, measure):
-    names = ["ours", "theirs"] + ["floor"] * (job not in ("gap", "500", "1000"))
+    names = ["ours", "theirs"] + ["floor"] * (job != "gap" and not job[0].isdigit())
     runs = [
-        {name: measure(name) for name in names} for _ in range(1 + (3 if job.isdigit() else ROUNDS))
+        {name: measure(name) for name in names}
+        for _ in range(1 + (3 if job[0].isdigit() else ROUNDS))
     ]
     ms = {name: 1000 * statistics.median(run[name] for run in runs[1:]) for name in names}
     (title, target), ratio = ROWS[job], ms["theirs"] / ms["ours"]
@@ -136,7 +137,7 @@ def main(ours, theirs, *jobs):
         )
         workers = {name: stack.enter_context(start(name)) for name in pythons}
         for job in [job for job in ROWS if job in jobs or not jobs]:
-            for mode in ["async"] if job.isdigit() else ["sync", "async"]:
+            for mode in ["async"] if job[0].isdigit() else ["sync", "async"]:
 
                 def measure(name, job=job, mode=mode):
                     if job == "cold":

@@ -183,6 +183,8 @@ class Replay:
                 if rest == ["events", "stream"]:
                     await self.stream(name, writer)
                 else:
+                    if name == "slow":
+                        await asyncio.sleep(0.05)
                     writer.write(
                         self.answer(name, rest, {k: v[0] for k, v in parse_qs(query).items()})
                     )

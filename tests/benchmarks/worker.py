@@ -47,8 +47,8 @@ class Ours:
         cls = ark_tasks.ArkTasks if mode == "sync" else ark_tasks.AsyncArkTasks
         self.client = cls(api_key="k", base_url=url)
 
-    async def task(self):
-        assert (await done(self.client.session("s").get_task("t"))).state == "succeeded"
+    async def task(self, name="s"):
+        assert (await done(self.client.session(name).get_task("t"))).state == "succeeded"
 
     async def page(self):
         assert await count(self.client.session("s").list_tasks()) == 50
@@ -87,8 +87,8 @@ class Theirs:
         )
         self.known = {f"sevt-20260926143025-{number:010}" for number in range(EVENTS - 100)}
 
-    async def task(self):
-        assert (await done(self.client.get("/sessions/s/tasks/t", cast_to=object)))[
+    async def task(self, name="s"):
+        assert (await done(self.client.get(f"/sessions/{name}/tasks/t", cast_to=object)))[
             "state"
         ] == "succeeded"
 
@@ -136,8 +136,8 @@ class Floor:
             base_url=url, timeout=600
         )
 
-    async def task(self):
-        await done(self.client.get("/sessions/s/tasks/t"))
+    async def task(self, name="s"):
+        await done(self.client.get(f"/sessions/{name}/tasks/t"))
 
     async def page(self):
         await done(self.client.get("/sessions/s/tasks?limit=50"))
@@ -201,6 +201,8 @@ JOBS = {
     "page": lambda library: repeat(library.page, 200),
     "500": lambda library: asyncio.gather(*(library.task() for _ in range(500))),
     "1000": lambda library: asyncio.gather(*(library.task() for _ in range(1000))),
+    "500s": lambda library: asyncio.gather(*(library.task("slow") for _ in range(500))),
+    "1000s": lambda library: asyncio.gather(*(library.task("slow") for _ in range(1000))),
     "gap": lambda library: library.gap(),
     "streams": many_streams,
 }

@@ -173,6 +173,17 @@ def test_a_final_message_that_history_files_late_is_waited_for(session, remote, 
     assert session.run_turn("go").text == "the answer"
 
 
+def test_a_stream_that_never_settles_does_not_hang_a_turn(session, remote, fake_ark):
+    remote.on_message(Pause(30))
+    for second in range(10, 3000, 20):
+        fake_ark.clock.call_later(second, remote.drop_streams)
+    turn = session.run_turn("go")
+    assert (turn.outcome, fake_ark.clock.elapsed < 130) == ("end_turn", True)
+    fake_ark.clock.advance(5)
+    began = fake_ark.clock.elapsed
+    assert (session.follow_turn(turn.message_id), fake_ark.clock.elapsed) == (turn, began)
+
+
 @pytest.mark.parametrize("lag", [0, 40])
 @pytest.mark.parametrize(("allow", "text"), [(True, "removed"), (False, "left alone")])
 def test_requires_action_and_going_on_from_another_process(
