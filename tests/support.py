@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import re
 import time
 from itertools import islice
 from pathlib import Path
@@ -141,3 +142,15 @@ def message_json(text, **fields):
         "processed_at": STAMP,
         "content": content,
     } | fields
+
+
+def code_blocks(language):
+    """The fenced blocks of the README and the manual, by page and position."""
+    return {
+        f"{page.stem}-{number}": code
+        for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+        for number, (kind, code) in enumerate(
+            re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", page.read_text("utf-8"))
+        )
+        if re.fullmatch(language, kind)
+    }
