@@ -59,12 +59,13 @@ class VirtualClock(Clock):
         self._sleepers: set[_Bell] = set()
         self._awake: dict[threading.Thread, float] = {}
         self._readers: set[threading.Thread] = set()
-        self._thread_count = 1
+        self._thread_count = threading.active_count()
+        self._strangers = set(threading.enumerate()) - {threading.current_thread()}
         self._hold_until = 0.0
         self._ticking: set[asyncio.AbstractEventLoop] = set()
         self._flow: tuple[float, float] | None = None  # The real start, and the speed.
         self._replanned = threading.Condition(self.lock)
-        self.in_use = False
+        self._in_use = False
 
     @property
     def elapsed(self) -> float:
@@ -74,7 +75,7 @@ class VirtualClock(Clock):
             return self._elapsed + ((time.monotonic() - flow[0]) * flow[1] if flow else 0)
 
     def now(self) -> float:
-        self.in_use = True
+        self._in_use = True
         return self.elapsed
 
     def time(self) -> float:
@@ -128,11 +129,11 @@ class VirtualClock(Clock):
             self._mark_awake(thread)
         return thread
 
-    def note_change(self) -> None:
+    def _note_change(self) -> None:
         self._calm_since, self._stuck_since = self.elapsed, None
 
     @property
-    def is_flowing(self) -> bool:
+    def _is_flowing(self) -> bool:
         return self._flow is not None
 
     @contextlib.contextmanager
@@ -177,7 +178,7 @@ class VirtualClock(Clock):
             else:
                 self._elapsed += max(moment - self.elapsed, 0)
             if not timer.routine:
-                self.note_change()
+                self._note_change()
             action()
 
     def _mark_awake(self, thread: threading.Thread) -> None:
@@ -205,7 +206,7 @@ class VirtualClock(Clock):
             return False
         if not self._planned and self._elapsed > self._calm_since + _STUCK_AFTER:
             if not all(bell.endless for bell in self._sleepers):
-                self.note_change()
+                self._note_change()
             elif all(bell.since > self._calm_since + _STUCK_AFTER for bell in self._sleepers):
                 return self._fail_stuck()
         self._fire_next()
@@ -214,14 +215,14 @@ class VirtualClock(Clock):
         return True
 
     def _fail_stuck(self) -> bool:
-        callers = threading.active_count() - len(self._readers)
+        callers = len(set(threading.enumerate()) - self._readers - self._strangers)
         if loops := {bell.loop for bell in self._sleepers if bell.loop is not None}:
             tasks = [task for loop in loops for task in asyncio.all_tasks(loop)]
             callers += sum(task.get_name() != "ark-tasks-reader" for task in tasks) - len(loops)
         self._stuck_since = self._stuck_since or time.monotonic()
         if callers > len(self._sleepers) and time.monotonic() < self._stuck_since + _BYSTANDER_WAIT:
             return False
-        self.note_change()
+        self._note_change()
         for bell in list(self._sleepers):
             bell.error = StuckError(
                 f"This call would wait for ever for {bell.endless}: the fake has nothing more "
@@ -309,7 +310,7 @@ class _Bell:
                 clock._awake.pop(thread, None)
                 clock._drive()
                 if not self._rung:
-                    woken.wait(0.005 if until < math.inf and not clock.is_flowing else None)
+                    woken.wait(0.005 if until < math.inf and not clock._is_flowing else None)
 
     @contextlib.contextmanager
     def _asleep(

@@ -144,7 +144,7 @@ class FakeArk:
         """
 
         def answer(request: httpx.Request) -> httpx.Response | Awaitable[httpx.Response]:
-            if not (self.clock.in_use or self.clock.is_flowing):
+            if not (self.clock._in_use or self.clock._is_flowing):
                 self._closing.enter_context(self.clock.flowing(1))
             return self._transport.handle_either(request)
 
@@ -231,7 +231,7 @@ class FakeArk:
         with self.clock.lock:
             self._faults.clear()
             self._routes.links_expired = False
-            self.clock.note_change()
+            self.clock._note_change()
 
     def _add_fault(
         self, on: Operation | None, times: int | None, apply: Callable[[Callable[[], Reply]], Reply]
@@ -265,7 +265,7 @@ class FakeArk:
             if fault is not None:
                 fault.left -= 1
                 if fault.left < math.inf:
-                    self.clock.note_change()
+                    self.clock._note_change()
             reply = fault.apply(serve) if fault else serve()
             extra = {
                 "Date": formatdate(self.clock.time(), usegmt=True),

@@ -27,7 +27,7 @@ def _change(
     @functools.wraps(method)
     def locked(self: "FakeSession", /, *args: P.args, **kwargs: P.kwargs) -> T:
         with self._clock.lock:
-            self._clock.note_change()
+            self._clock._note_change()
             return method(self, *args, **kwargs)
 
     return locked
@@ -273,7 +273,7 @@ class FakeSession:
     def _publish(
         self, event: Json, record: Record | None = None, *, late_by: float = 0, push: bool = True
     ) -> str:
-        self._clock.note_change()
+        self._clock._note_change()
         self._updated = self._clock.time()
         record = record or self._history.file(event)
         record.stamp, text = self._history.stamp(self.timestamps)

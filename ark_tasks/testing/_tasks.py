@@ -63,7 +63,7 @@ class FakeTask:
             self._times["finished_at"] = self._milliseconds()
         if self._stages and seconds is not None:
             self._timer = self._clock.call_later(seconds, self._next_stage)
-        self._clock.note_change()
+        self._clock._note_change()
         self.on_change(self)
 
     def _cancel(self) -> Json:

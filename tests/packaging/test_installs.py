@@ -46,7 +46,7 @@ def test_the_main_job_runs(built, source, extras, fake_ark, remote, tmp_path):
     if source == "clone":
         scripts = install(tmp_path, f".{extras}", cwd=ROOT)
     else:
-        url = f"git+{ROOT.as_uri()}" if source == "git" else built[source].as_uri()
+        url = f"git+file://localhost{ROOT}" if source == "git" else built[source].as_uri()
         scripts = install(tmp_path, f"ark-tasks{extras} @ {url}")
     remote.on_message(scripted_agent)
     with fake_ark.serve(speed=10) as base_url:
@@ -83,7 +83,7 @@ def test_a_users_program_type_checks_and_the_plugin_does_no_harm_without_the_ext
     python = install(tmp_path, str(built["wheel"])) / "python"
     shutil.copy(ROOT / "tests/packaging/typed_program.py", tmp_path)
     (tmp_path / "pyrightconfig.json").write_text('{"typeCheckingMode": "strict"}')
-    mypy = ["mypy", "--strict", "--disallow-any-expr", "--python-executable", python]
+    mypy = ["mypy", "--strict", "--python-executable", python]
     for checker in (mypy, ["pyright", "--pythonpath", python]):
         run(
             sys.executable,

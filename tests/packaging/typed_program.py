@@ -29,7 +29,8 @@ def blocking(client: ArkTasks) -> None:
     for task in session.list_tasks(state=["queued"]):
         done = session.wait_for(task, on_update=lambda task: print(task.state))
         assert_type(done.created_at, datetime)
-        assert_type(done.result and done.result.meta_info.exit_code, int | None)
+        if done.result:
+            assert_type(done.result.meta_info.exit_code, int | None)
         assert_type(session.cancel(task).outcome, CancelOutcome)
         assert_type(session.download_video(task, "."), Path)
     assert_type(next(session.list_tasks().pages()).next_cursor, int | None)

@@ -18,10 +18,7 @@ from tests.support import texts
         (lambda session, task: session.cancel_all(), "the tasks of sesn-"),
     ],
 )
-def test_a_wait_that_could_never_end_fails_and_says_for_what(
-    session, remote, monkeypatch, call, what
-):
-    monkeypatch.setattr("ark_tasks.testing._clock._BYSTANDER_WAIT", 0)  # xdist has a thread.
+def test_a_wait_that_could_never_end_fails_and_says_for_what(session, remote, call, what):
     remote.on_message(StartTask(states=["running"]))
     with pytest.raises(StuckError, match=f"for ever for {what}"):
         call(session, remote.add_task(on_cancel="ignore").task_id)
