@@ -19,6 +19,7 @@ MESSAGE = "user.message"
 INTERRUPT = "user.interrupt"
 TOOL_CALLS = ("agent.tool_use", "agent.mcp_tool_use", "agent.custom_tool_use")
 WORK = ("agent.", "span.")
+_THREAD_RUNNING = "session.thread_status_running"
 _BULKY = (*TOOL_CALLS, "agent.tool_result", "agent.mcp_tool_result", "agent.thinking")
 
 
@@ -35,7 +36,9 @@ class Story:
 
 class TurnLog:
     def __init__(self, session_id: str) -> None:
-        self._main_thread = session_id.replace("sesn-", "sthr-", 1)
+        # That form of the main thread's id is only a convention, so events can add others.
+        self._main_ids = {None, "", session_id.replace("sesn-", "sthr-", 1)}
+        self._previous = ""
         self._stored: list[Event] = []
         self._pushed: dict[str, Event] = {}
         self._stored_keys: set[str] = set()
@@ -57,6 +60,9 @@ class TurnLog:
         ]
         for event in kept:
             key = key_of(event)
+            if event.type == MESSAGE or (self._previous, event.type) == (RUNNING, _THREAD_RUNNING):
+                self._main_ids.add(event.session_thread_id)
+            self._previous = event.type
             if not live:
                 self._stored_keys.add(key)
                 self.shows_ending |= event.type == TERMINATED
@@ -86,12 +92,8 @@ class TurnLog:
     def is_pushed(self, event: Event) -> bool:
         return key_of(event) in self._pushed
 
-    def is_main(self, event: Event, echo: Event | None = None) -> bool:
-        """The main thread's id is a convention of the vendor's, so the echo's own counts too."""
-        thread = event.session_thread_id
-        if not thread or thread == self._main_thread:
-            return True
-        return echo is not None and thread == echo.session_thread_id
+    def is_main(self, event: Event) -> bool:
+        return event.session_thread_id in self._main_ids
 
     def story(self, message_id: str, *, trust_ties: bool = False) -> Story | None:
         """The turn so far, or `None` before the echo of the message has its stamp."""
@@ -131,7 +133,7 @@ class TurnLog:
 
     def text(self, story: Story, end: int) -> str:
         for event in reversed(story.events[:end]):
-            if not self.is_main(event, story.echo):
+            if not self.is_main(event):
                 continue
             if event.type in TOOL_CALLS:
                 break
@@ -180,7 +182,7 @@ def _lead(before: list[Event]) -> list[Event]:
     """The status events that our message caused, which come before its echo."""
     lead = []
     for event in reversed(before):
-        if event.type not in (RUNNING, "session.thread_status_running"):
+        if event.type not in (RUNNING, _THREAD_RUNNING):
             break
         lead.append(event)
     return lead

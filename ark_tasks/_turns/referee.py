@@ -93,7 +93,7 @@ class Referee:
             return Need("history")
         stop = idle.stop_reason if isinstance(idle, SessionIdle) else None
         until = self._tasks_until(idle, after)
-        if self._interrupts(story, before) or (stop and stop.type == StopType.USER_INTERRUPT):
+        if self._interrupts(before) or (stop and stop.type == StopType.USER_INTERRUPT):
             return Verdict(TurnOutcome.INTERRUPTED, index + 1, until)
         if stop is None or stop.type not in list(StopType):
             return Verdict(TurnOutcome.UNKNOWN, index + 1, until)
@@ -142,7 +142,7 @@ class Referee:
         followed = _was_followed_up(story.events[:index], len(tasks), finished)
         resumed = next((e for e in after if e.type.startswith((RUNNING, IDLE, *WORK))), None)
         quiet = after[: after.index(resumed)] if resumed else after
-        cut_short = not followed and self._interrupts(story, quiet)
+        cut_short = not followed and self._interrupts(quiet)
         verdict = Verdict(
             TurnOutcome.INTERRUPTED if cut_short else TurnOutcome.END_TURN, index + 1, until
         )
@@ -184,8 +184,8 @@ class Referee:
             return math.inf
         return stamp + (1 if stamp.is_integer() else 0.001)
 
-    def _interrupts(self, story: Story, events: list[Event]) -> bool:
-        return any(e.type == INTERRUPT and self._log.is_main(e, story.echo) for e in events)
+    def _interrupts(self, events: list[Event]) -> bool:
+        return any(e.type == INTERRUPT and self._log.is_main(e) for e in events)
 
 
 def _was_followed_up(events: list[Event], tasks: int, finished: float) -> bool:

@@ -5,18 +5,17 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Concatenate, Literal, ParamSpec, TypeVar
 
-from ._agent import MAX_TASKS, Agent
+from ._agent import Agent
 from ._clock import VirtualClock
 from ._history import History, Record, Timestamps
 from ._steps import OnCancel, Script, StartTask, States, Step
 from ._streams import Streams, frame
-from ._tasks import FINAL, FakeTask
+from ._tasks import FakeTask
 from ._wire import Feed, Json, text_blocks
 
 P = ParamSpec("P")
 T = TypeVar("T")
 _DRAINING = b": server draining, reconnect\n\n"
-_FINISHED = [[state] for state in FINAL]
 
 
 def _change(
@@ -139,8 +138,6 @@ class FakeSession:
                 of `unknown`. `refuse` gives a reason. `ignore` accepts, but the task runs on.
             extra: Fields to add to its JSON, or to replace.
         """
-        if len(self._open_tasks) >= MAX_TASKS and list(states) not in _FINISHED:
-            raise ValueError(f"A session runs at most {MAX_TASKS} tasks at once.")
         plan = StartTask(
             tool,
             states=states,

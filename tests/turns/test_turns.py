@@ -154,6 +154,20 @@ def test_an_idle_stamped_before_the_echo_and_an_error_do_not_end_it(session, rem
     assert (turn.outcome, turn.text, turn.error) == ("end_turn", "ours", None)
 
 
+def test_the_main_thread_is_recognised_whatever_its_id(session, remote, by_hand):
+    thread = {"session_thread_id": "sthr-01hx3z9r0w8n"}
+    by_hand(
+        at1=lambda: remote.emit("session.status_running"),
+        at2=lambda: remote.emit("session.thread_status_running", **thread),
+        at3=by_hand.echo,
+        at4=lambda: remote.emit(
+            "agent.message", content=[{"type": "text", "text": "ours"}], **thread
+        ),
+        at5=by_hand.idle,
+    )
+    assert session.run_turn("go").text == "ours"
+
+
 def test_an_idle_that_is_never_pushed_still_ends_it(session, fake_ark, by_hand, remote):
     by_hand(
         at1=by_hand.echo, at100=lambda: remote.say("done"), at101=lambda: by_hand.idle(push=False)
