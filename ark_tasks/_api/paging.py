@@ -8,7 +8,8 @@ from pydantic import BaseModel
 from ..errors import APIError, InvalidResponseError
 from ..models.base import CursorT, ItemT, Page
 
-_RESTARTS = 3
+RESTARTS = 3
+"""How often a walk starts over for a stale token without getting any further."""
 
 
 def check_envelope(envelope: BaseModel, key: str, what: str) -> None:
@@ -60,7 +61,7 @@ class Walk(Generic[ItemT, CursorT]):
         try:
             page = await self._fetch(self._cursor)
         except APIError as error:
-            may = self._restart and self._used and self._futile_restarts < _RESTARTS
+            may = self._restart and self._used and self._futile_restarts < RESTARTS
             if not (may and is_stale_token(error)):
                 raise
             self._futile_restarts += 1

@@ -279,7 +279,7 @@ class Follower:
         audits, ledger = self._audits, self.outbox.ledger
         if self._sweep is None:
             thorough = audits.wants_thorough(now) or self._ending.known
-            self._sweep = Sweep(self._session, ledger, self.deadline, thorough=thorough)
+            self._sweep = Sweep(self._session, ledger, self.deadline, now, thorough=thorough)
         sweep, holding = self._sweep, bool(self._held)
         stored = await sweep.step()
         now, self._failures = self._port.now(), 0

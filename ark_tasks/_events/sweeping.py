@@ -3,7 +3,7 @@
 import math
 from itertools import compress
 
-from .._api.paging import Walk, is_stale_token
+from .._api.paging import RESTARTS, Walk, is_stale_token
 from .._api.session import SessionRef
 from .._io.clock import Deadline
 from ..errors import APIError
@@ -54,7 +54,7 @@ class Sweep:
     """
 
     def __init__(
-        self, session: SessionRef, ledger: Ledger, deadline: Deadline, *, thorough: bool
+        self, session: SessionRef, ledger: Ledger, deadline: Deadline, now: float, *, thorough: bool
     ) -> None:
         self._session = session
         self._ledger = ledger
@@ -62,8 +62,9 @@ class Sweep:
         self._floor = ledger.floor
         self._replay: Walk[Event, str] | None = None
         self._replayed = 0
+        self._stale_at: list[tuple[float, int]] = []
         self.thorough = thorough
-        self.started = session.port.now()
+        self.started = now
         self.done = False
         self.head = -math.inf
         """The newest stamp in history when the sweep began."""
@@ -136,10 +137,12 @@ class Sweep:
         try:
             events = (await replay.next_page()).items
         except APIError as error:
-            if not (self._replayed and is_stale_token(error)):
+            place = (self._ledger.floor, self._replayed)
+            futile = self._stale_at.count(place) >= RESTARTS
+            if futile or not (self._replayed and is_stale_token(error)):
                 raise
+            self._stale_at = [*self._stale_at[-RESTARTS:], place]
             self._start_replay()
-            await self._session.port.sleep_until(self._session.port.now() + 0.2, self._deadline)
             return []
         self._replayed += 1
         # What is newer than the head comes live. Chasing it here might never end.

@@ -82,14 +82,14 @@ def consume(rng, fake, remote, kind):
                         token = events.checkpoint.token
                         if rng.random() < 0.01:
                             fake.clock.advance(rng.uniform(0, 10))  # A slow handler.
-                        if rng.random() < 0.01:
+                        if rng.random() < (0.4 if event.type == "user.message" else 0.01):
                             break
                     else:
                         return got
             except (WaitTimeoutError, APIError, TransportError):
                 pass  # First connecting gives up after its attempts, and the process restarts.
             client.close()
-            fake.clock.advance(rng.choice([0, 1, 20, 80]))
+            fake.clock.advance(rng.choice([0, 1, 20, 80, 150]))
 
 
 def simulate(seed):

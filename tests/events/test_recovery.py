@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-from ark_tasks import Checkpoint
+from ark_tasks import APIError, Checkpoint, StreamLostError
 from ark_tasks._events import audits, ledger
 from tests.events.simulation import simulate
-from tests.support import drain, take, texts, times
+from tests.support import drain, message_json, take, texts, times
 
 
 def tick(fake, remote, count, seconds):
@@ -114,6 +114,37 @@ def test_a_stale_page_token_costs_no_event(session, remote, fake_ark):
         got = take(events, 300)
         remote.expire_page_tokens()
         assert texts(got + drain(events)) == expected
+
+
+def test_tokens_that_are_always_stale_are_an_error_and_not_a_loop(session, fake_ark):
+    for _ in range(20):
+        fake_ark.reply_with({"data": [message_json("a")], "next_page": "p"}, on="list_events")
+        fake_ark.fail(410, on="list_events")
+    with pytest.raises(APIError, match="410"):
+        list(session.list_events())
+    fake_ark.clear_faults()
+    fake_ark.reply_with(
+        {"data": [message_json("a")], "next_page": "p"}, on="list_events", times=None
+    )
+    with (
+        pytest.raises(StreamLostError, match="twice"),
+        session.stream_events(start="beginning") as events,
+    ):
+        list(events)
+
+
+def test_a_replay_whose_tokens_are_always_stale_gives_up(session, remote, fake_ark, monkeypatch):
+    tick(fake_ark, remote, 300, 0)
+    page = remote._history.page
+    monkeypatch.setattr(
+        remote._history, "page", lambda *args: (page(*args), remote.expire_page_tokens())[0]
+    )
+    with (
+        pytest.raises(StreamLostError, match="page token"),
+        session.stream_events(start="beginning") as events,
+    ):
+        list(events)
+    assert len(fake_ark.requests) < 15
 
 
 def test_memory_is_flat_over_a_long_replay(session, remote, fake_ark):
