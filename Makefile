@@ -54,6 +54,7 @@ simulate: .venv/ready
 bench: .venv/ready .venv-bench-ours/ready .venv-bench-theirs/ready
 	.venv-bench-ours/bin/pip install --quiet --no-deps --force-reinstall .
 	.venv/bin/python -m tests.benchmarks.compare .venv-bench-ours .venv-bench-theirs
+	.venv/bin/python -m tests.benchmarks.breakdown
 	.venv/bin/python -m tests.benchmarks.scale
 
 soak: .venv/ready

@@ -24,8 +24,8 @@ MARGIN = 1.0
 """Ids are kept this far under the floor, in case two copies of an event differ in precision."""
 QUEUE_LIFE = 86400.0
 """How long a queued input is remembered without a stamp. An interrupt can discard it for good."""
-SPARE = 1024
-"""Ids kept in memory beyond need, as the service is said to send old events again at times."""
+SPARE = 256
+"""Ids kept in memory beyond need: over a page, as the service may send old events again."""
 
 _UNDATED = 2e11  # Stands for the stamp of a queued input: later than any real one.
 
@@ -78,7 +78,7 @@ class Ledger:
         self._seen: dict[str, float | datetime] = {}
         self._restored: dict[bytes, float] = {}  # From a token, which has digests and not ids.
         self._has_undated = False
-        self._prune_at = 2 * SPARE
+        self._prune_at = SPARE
         self._pruned_to = self._floor
         # The token's records, sorted. Kept only from one request for a checkpoint to the next
         # pruning, so that a caller who never asks pays nothing.
@@ -205,7 +205,7 @@ class Ledger:
         self._seen = {key: time for key, at in entries[:-SPARE] if (time := _seconds(at)) >= keep}
         self._seen.update(entries[-SPARE:])
         self._restored = {digest: at for digest, at in self._restored.items() if at >= keep}
-        self._prune_at = len(self._seen) + max(len(self._seen) // 2, SPARE)
+        self._prune_at = len(self._seen) * 3 // 2
         self._pruned_to = self._floor
         self._records = None
         self._unrecorded.clear()

@@ -4,7 +4,7 @@ from collections import deque
 
 from ..models.events import Event
 from ..models.previews import PreviewDelta, PreviewStart
-from .ledger import Ledger, key_of
+from .ledger import Ledger, is_input, key_of
 
 PREVIEW_TYPES = frozenset({"event_start", "event_delta"})
 _OPEN_PREVIEWS = 64
@@ -23,7 +23,8 @@ class Outbox:
 
     def add_stored(self, events: list[Event], live: list[Event]) -> None:
         """Queue events from history, among which are the `live` ones."""
-        self.events += events
+        # An input that we have may still bring its stamp.
+        self.events += [e for e in events if is_input(e) or not (e.id and self.ledger.has(e.id))]
         if nameless := {key_of(event) for event in events if not event.id}:
             self._nameless = (self._nameless | nameless) - {key_of(event) for event in live}
 

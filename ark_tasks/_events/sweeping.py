@@ -77,8 +77,16 @@ class Sweep:
         return self._replay is not None
 
     async def step(self) -> list[Event]:
-        if self._replay is not None:
-            return await self._next_replayed(self._replay)
+        gate = self._session.port.sweeps
+        await gate.enter(self._deadline)
+        try:
+            return await (
+                self._next_replayed(self._replay) if self._replay else self._newest_first()
+            )
+        finally:
+            gate.leave()
+
+    async def _newest_first(self) -> list[Event]:
         history = self._history(order="desc")
         walk = history.walk()
         events = await self._back_to_floor(walk, _SHORT_GAP if self._floor else 1)

@@ -5,7 +5,7 @@ import contextlib
 import inspect
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from typing import Any, TypeVar
 
 import httpx
@@ -127,5 +127,5 @@ class AsyncPort(Port):
             await result
 
     async def offload(self, work: Callable[[], None]) -> None:
-        with ThreadPoolExecutor(1) as pool:  # The loop's own pool would leave a thread behind.
+        with futures.ThreadPoolExecutor(1) as pool:  # The loop's own would keep its thread.
             await asyncio.wrap_future(pool.submit(work))

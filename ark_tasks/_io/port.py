@@ -7,7 +7,6 @@ client runs the very same coroutines with one `send(None)`.
 import contextlib
 import math
 from abc import ABC, abstractmethod
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,11 +18,15 @@ from ..errors import ClientClosedError, TransportError
 from ..models.decoding import MAX_BYTES, too_large
 from .channel import Channel, Connector
 from .clock import NEVER, Bell, Clock, Deadline, Expired
+from .gate import Gate
 
 T = TypeVar("T")
 
 MAX_CALLS = 32
 """Calls in flight at once. Further ones queue. Streams and downloads do not count."""
+MAX_SWEEPS = 24
+"""Streams reading history at once. After an outage, thousands would otherwise each hold pages in
+memory while they queue for the next, and leave no place for other calls."""
 
 _FAULTS = (httpx.HTTPError, httpx.StreamError, httpx.InvalidURL, OSError)
 _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
@@ -55,8 +58,8 @@ class Port(ABC):
         """Forget every connection and waiter, as a forked child must."""
         self._idle: list[Channel] = []
         self._busy: set[Channel] = set()
-        self._calls = 0
-        self._queue: OrderedDict[Bell, None] = OrderedDict()
+        self._calls = Gate(self, MAX_CALLS)
+        self.sweeps = Gate(self, MAX_SWEEPS)
         self._waiting: set[Bell] = set()
         self.cleanups: set[Callable[[], Awaitable[None]]] = set()
         """What `close` must also close: the readers of open streams."""
@@ -115,7 +118,7 @@ class Port(ABC):
 
     async def fetch(self, request: httpx.Request, timeout: float, deadline: Deadline) -> Reply:
         """One request and its whole reply, on a pooled connection."""
-        await self._enter(deadline)
+        await self._calls.enter(deadline)
         try:
             self.check(deadline)
             with self.lock:
@@ -131,7 +134,7 @@ class Port(ABC):
                 await self.discard(channel)
             return reply
         finally:
-            self._leave()
+            self._calls.leave()
 
     async def open(
         self, request: httpx.Request, timeout: float, deadline: Deadline, *, silence: float | None
@@ -220,32 +223,6 @@ class Port(ABC):
                 pieces.append(piece)
             await channel.release()
         return Reply(response.status_code, response.headers, b"".join(pieces))
-
-    async def _enter(self, deadline: Deadline) -> None:
-        """Take one of the `MAX_CALLS` places, first come first served."""
-        with self.lock:
-            if self._calls < MAX_CALLS:
-                self._calls += 1
-                return
-            bell = self.bell()
-            self._queue[bell] = None
-        try:
-            while bell in self._queue:
-                await self.wait(bell, math.inf, deadline)
-        except BaseException:
-            with self.lock:
-                if bell in self._queue:
-                    del self._queue[bell]
-                else:
-                    self._leave()  # The place came to us just as we gave up.
-            raise
-
-    def _leave(self) -> None:
-        with self.lock:
-            if self._queue:
-                self._queue.popitem(last=False)[0].ring()
-            else:
-                self._calls -= 1
 
 
 def _translate(error: Exception, what: str, *, maybe_sent: bool) -> TransportError:

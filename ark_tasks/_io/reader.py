@@ -66,7 +66,8 @@ class Reader:
             while not self._closing and (piece := await read(channel)):
                 pieces.append(piece)
                 self._put += len(piece)
-                self._data.ring()
+                if len(pieces) <= 1:  # With more, the caller has yet to look, and will not wait.
+                    self._data.ring()
                 while self._put - self._taken >= READ_AHEAD and not self._closing:
                     await self._room.wait()
         except Exception as error:

@@ -18,7 +18,7 @@ from ark_tasks.testing import FakeArk
 from tests.benchmarks.compare import process
 from tests.benchmarks.scale import resident_mb
 
-SESSIONS, LIVES, LIFE, OUTAGE = 200, 6, 35, 3
+SESSIONS, LIVES, LIFE, OUTAGE = 200, 8, 35, 3
 
 
 async def follow(url, *ids):
@@ -61,7 +61,8 @@ def main():
     def keep_speaking(seconds):
         end = time.monotonic() + seconds
         while time.monotonic() < end:
-            speak(rng.choice(sessions))
+            for session in rng.sample(sessions, 5):
+                speak(session)
             time.sleep(0.005)
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -98,6 +99,7 @@ def main():
     )
     print("MB and descriptors at the end of each life:", report["samples"])
     assert report["counts"] == list(sent.values())
+    assert report["samples"][-1][0] <= 1.1 * report["samples"][LIVES // 2][0]
     assert report["samples"][-1][1] <= SESSIONS + 50
 
 

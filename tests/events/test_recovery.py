@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import sys
 
@@ -55,6 +56,23 @@ def test_a_100_event_gap_in_20000_takes_three_history_requests(session, remote, 
         fake_ark.requests.clear()
         assert texts(take(events, 100)) == [str(number) for number in range(100)]
     assert len(times(fake_ark, "list_events")) <= 3
+
+
+def test_many_streams_catching_up_leave_room_for_other_calls(fake_ark, remote):
+    async def follow(session):
+        async with session.stream_events(start="beginning") as events:
+            return (await anext(events)).text
+
+    async def main():
+        session = fake_ark.async_client().session(remote.id)
+        following = asyncio.gather(*(follow(session) for _ in range(100)))
+        await fake_ark.clock.asleep(1)
+        await session.info()
+        return fake_ark.clock.elapsed, await following
+
+    remote.say("a")
+    fake_ark.delay(10, on="list_events", times=None)
+    assert asyncio.run(main()) == (1, ["a"] * 100)
 
 
 def test_audits_come_at_5_20_and_60_seconds_and_then_stop(session, fake_ark):
