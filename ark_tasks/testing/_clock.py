@@ -62,6 +62,7 @@ class VirtualClock(Clock):
         self._thread_count = threading.active_count()
         self._strangers = set(threading.enumerate()) - {threading.current_thread()}
         self._hold_until = 0.0
+        self._looked_at = time.monotonic()
         self._ticking: set[asyncio.AbstractEventLoop] = set()
         self._flow: tuple[float, float] | None = None  # The real start, and the speed.
         self._replanned = threading.Condition(self.lock)
@@ -187,6 +188,9 @@ class VirtualClock(Clock):
     def _is_quiet(self) -> bool:
         """No thread but this one is about to do something."""
         real, me = time.monotonic(), threading.current_thread()
+        if real - self._looked_at > _GRACE / 2:  # Everyone was held up, as by garbage collection.
+            self._awake = {t: max(end, real + _GRACE / 2) for t, end in self._awake.items()}
+        self._looked_at = real
         count = threading.active_count() - len(self._readers)
         if count > self._thread_count:  # A new thread may be on its way to a call.
             self._hold_until = real + _GRACE

@@ -21,6 +21,19 @@ def test_waits_through_unknown_to_a_success_without_meta_info(session, remote):
     assert (done.succeeded, done.result.text, done.result.meta_info.exit_code) == (True, "ok", None)
 
 
+def test_an_async_callback_is_awaited_or_refused(clients, session, remote):
+    task, seen = remote.add_task(states=["failed"]), []
+
+    async def note(task):
+        seen.append(task.state)
+
+    if clients.kind == "sync":
+        with pytest.raises(TypeError, match="AsyncArkTasks"):
+            session.wait_for(task.task_id, on_update=note)
+    else:
+        assert [session.wait_for(task.task_id, on_update=note).state] == seen
+
+
 def test_polling_starts_near_half_a_second_and_grows_to_five_with_jitter(session, remote, fake_ark):
     session.wait_for(remote.add_task(states=[("running", 60), "failed"]).task_id)
     at = [request.at for request in fake_ark.requests]
