@@ -17,12 +17,9 @@ class Ending:
         self._stamp: float | None = None  # When it ended, by the server's clock.
         self._whole_at = math.inf  # When history must be whole, by ours.
         self._looks = 0
-        self._shown = False
         self._whole = False
         self._pushed = False
         self.known = False
-        self.before_start = False
-        """It had ended before this stream began."""
         self.deleted = False
         self.look_at = math.inf
         """When to read history again."""
@@ -38,7 +35,6 @@ class Ending:
             self._stamp = stamp_of(event) or self._stamp
             self.deleted |= event.type == DELETED
             self._pushed |= live
-            self._shown |= not live
 
     def note_sweep(self, started: float, now: float, head: float, server_time: float) -> None:
         """Note a thorough sweep that was read to its end."""
@@ -47,8 +43,8 @@ class Ending:
         if self._stamp is not None:
             age = server_time - max(self._stamp, head) - 1  # Stamps can be whole seconds.
             self._whole_at = min(self._whole_at, started + self._lag - age)
-        # We assume that a history which shows an old ending has all that came before it.
-        self._whole = started >= self._whole_at or (self.before_start and self._shown)
+        # Even a history that shows the ending can still file an event behind it.
+        self._whole = started >= self._whole_at
         self.look_at = min(now + grown(0.5, 2, self._looks, 20), self._whole_at)
         self._looks += 1
 

@@ -123,7 +123,6 @@ class Follower:
                 if is_transient(error) or not (info := await self._info_or(error)).ended:
                     raise
         self._ending.note_status(info, self._port.now())
-        self._ending.before_start = info.ended
         self.finished = info.ended and self.from_now
         return info
 

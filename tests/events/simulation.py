@@ -99,11 +99,17 @@ def simulate(seed):
     remote = fake.add_session()
     late = plan_session(rng, fake, remote, lag)
     plan_faults(random.Random(-seed), fake, remote, lag)
-    fake.clock.call_later(SPAN + 300, remote.terminate)
+
+    def end():
+        late.add(remote.say("filed behind the ending", late_by=rng.uniform(0, lag)))
+        rng.choice([remote.terminate, remote.terminate, remote.fail])()
+
+    fake.clock.call_later(SPAN + rng.choice([1, 30, 300]), end)
     got = consume(random.Random(seed + 0.5), fake, remote, ("sync", "async")[seed // 2 % 2])
 
-    ids = [event.id for event in got if event.type != "session.error"]
     truth = [event["id"] for event in remote.events]
+    discarded = {event.id for event in got if not event.processed_at} - set(truth)
+    ids = [e.id for e in got if e.type != "session.error" and e.id not in discarded]
     if lost := set(truth) - set(ids):
         return f"lost {len(lost)}"
     if len(ids) != len(truth):

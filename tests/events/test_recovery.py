@@ -211,13 +211,13 @@ def test_termination_soon_after_a_gap_waits_for_late_events(session, remote, fak
 
 @pytest.mark.parametrize(
     ("end", "lag", "ago", "longest"),
-    [("terminate", 0, 0, 0), ("terminate", 30, 0, 40), ("fail", 30, 0, 62), ("fail", 30, 999, 0)],
+    [("terminate", 0, 999, 0), ("terminate", 30, 0, 62), ("fail", 30, 0, 62), ("fail", 30, 999, 0)],
 )
 def test_a_session_that_ended_before_we_connected(
     session, remote, fake_ark, end, lag, ago, longest
 ):
     remote.history_lag = lag
-    remote.say("last")
+    remote.say("last", late_by=45)
     getattr(remote, end)()
     fake_ark.clock.advance(ago)
     with session.stream_events() as events:
