@@ -5,10 +5,10 @@ import math
 from .._io.clock import Deadline
 from .._io.port import Port
 from ..models.policies import PollPolicy, grown
+from .retry import LONGEST_PAUSE, asked_delay
 
 _CALM = 60.0
 """The service counts requests by the minute, so a 429 is forgiven after one."""
-_LONGEST_PAUSE = 600.0
 
 
 class Pacer:
@@ -27,6 +27,10 @@ class Pacer:
             seconds = grown(seconds, 2, min(self._strikes, 3), math.inf)
         return self._port.jitter(seconds, 0.2)
 
+    def pause_after(self, error: BaseException, failures: int) -> float:
+        """The pause after a failed read, when so many had failed before it."""
+        return min(max(self.interval(failures), asked_delay(error)), LONGEST_PAUSE)
+
     def throttled(self, retry_after: float | None) -> None:
         """Note a 429 from any call. The replies of one burst count as one."""
         with self._port.lock:
@@ -34,7 +38,7 @@ class Pacer:
             if now >= self._paused_until:
                 self._strikes = 1 + (self._strikes if now < self._paused_until + _CALM else 0)
             pause = retry_after or grown(1, 2, self._strikes, 30)
-            self._paused_until = max(self._paused_until, now + min(pause, _LONGEST_PAUSE))
+            self._paused_until = max(self._paused_until, now + min(pause, LONGEST_PAUSE))
 
     async def admit(self, deadline: Deadline) -> None:
         """Wait until one more polling request may go."""

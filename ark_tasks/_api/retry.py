@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 log = logging.getLogger("ark_tasks")
 
+LONGEST_PAUSE = 600.0
+"""The most that a wait or a stream pauses after a fault, whatever the service asks."""
 _LASTING_429 = ("SessionQuotaExceeded", "SetLimitExceeded", "QuotaExceeded")
 
 
@@ -61,6 +63,11 @@ def may_resend(error: BaseException) -> bool:
 
 def asked_delay(error: BaseException | None) -> float:
     return (error.retry_after or 0.0) if isinstance(error, APIError) else 0.0
+
+
+def granted_delay(error: BaseException | None) -> float:
+    """As much of `Retry-After` as a wait or a stream obeys."""
+    return min(asked_delay(error), LONGEST_PAUSE)
 
 
 async def with_retries(

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from .._api.arguments import check_names
-from .._api.retry import asked_delay, is_transient
+from .._api.retry import granted_delay, is_transient
 from .._api.session import SessionRef
 from .._io.clock import Deadline
 from ..errors import (
@@ -244,7 +244,7 @@ class Follower:
     def _after_backoff(self, failures: int, error: ArkTasksError | None) -> float:
         # Wide jitter, so that the streams cut by one restart do not all come back together.
         pause = self._port.jitter(grown(0.25, 2, failures, 15), 0.8)
-        return self._port.now() + max(pause, min(asked_delay(error), 600))
+        return self._port.now() + max(pause, granted_delay(error))
 
     async def _read_live(self, connection: Connection, until: float) -> None:
         await connection.read(until, self.deadline)

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from .._api.retry import asked_delay, is_transient
+from .._api.retry import granted_delay, is_transient
 from .._api.session import SessionRef
 from .._io.clock import Bell, Deadline
 from .._io.port import Port
@@ -181,8 +181,8 @@ class Board:
                     due = hold if (hold := self._hold(task_id)) > self._port.now() else None
                     if len(self._entries) == 1:
                         self._plan_tick(news)
-                    elif isinstance(news, ArkTasksError) and (delay := asked_delay(news)):
-                        due = self._port.now() + min(delay, 600)
+                    elif isinstance(news, ArkTasksError) and (delay := granted_delay(news)):
+                        due = self._port.now() + delay
                 self.schedule(task_id, due)
 
     async def _tick(self, deadline: Deadline) -> None:
@@ -236,7 +236,7 @@ class Board:
                 self.drop(seat, [task_id])
 
     def _plan_tick(self, after: Task | ArkTasksError | None = None) -> None:
-        asked = min(asked_delay(after), 600) if isinstance(after, ArkTasksError) else 0
+        asked = granted_delay(after) if isinstance(after, ArkTasksError) else 0
         self._tick_at = self._port.now() + max(self._pacer.interval(self._ticks), asked)
 
     def _hold(self, task_id: str) -> float:

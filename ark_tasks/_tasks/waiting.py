@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 
 from .._api.arguments import check_callback
 from .._api.patience import Patience
-from .._api.retry import asked_delay
 from .._api.session import SessionRef
 from .._io.clock import Deadline, Expired
 from ..errors import ArkTasksError, WaitTimeoutError
@@ -55,11 +54,11 @@ class Watch:
             except ArkTasksError as error:
                 if not self._patience.bears(error):
                     raise
-                pause = max(self._session.caller.pacer.interval(failures), asked_delay(error))
+                pause = self._session.caller.pacer.pause_after(error, failures)
             else:
                 return self.add(task.task_id for task in tasks)
             failures += 1
-            await port.sleep_until(port.now() + min(pause, 600), self._deadline)
+            await port.sleep_until(port.now() + pause, self._deadline)
 
     async def next(self, until: float = math.inf) -> tuple[str, Task | ArkTasksError] | None:
         """The next task to end or to become unreadable. `None` at `until`, or with none left."""

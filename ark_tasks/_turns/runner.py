@@ -5,7 +5,7 @@ import math
 from collections import deque
 
 from .._api.arguments import check_timeout
-from .._api.retry import asked_delay, is_unclear
+from .._api.retry import is_unclear
 from .._api.session import SessionRef
 from .._events.follower import Follower, Options
 from .._events.history import find_input
@@ -164,9 +164,9 @@ class TurnRunner:
     async def _bear(self, error: ArkTasksError) -> Verdict | None:
         session = self._session
         if self._enquiry.patience.bears(error):
-            pause = max(session.caller.pacer.interval(self._failures), asked_delay(error))
+            pause = session.caller.pacer.pause_after(error, self._failures)
             self._failures += 1
-            self._not_before = session.port.now() + min(pause, 600)
+            self._not_before = session.port.now() + pause
             return None
         try:
             ended = (await session.info(self._follower.deadline)).ended

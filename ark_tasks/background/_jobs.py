@@ -152,8 +152,7 @@ class BackgroundJobs:
         """
         _check_wait("timeout", timeout)
         mailbox = self._mailbox
-        if not self._closed:
-            self._open()
+        self._load()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while not (self._closed or mailbox.ready) and self._expects_more():
@@ -185,8 +184,7 @@ class BackgroundJobs:
 
     def list(self) -> builtins.list[Job]:
         """The last 100 delivered jobs, and then all that are running or still to be delivered."""
-        if not self._closed:
-            self._open()
+        self._load()
         return [record.job for record in (*self._recent.values(), *self._records.values())]
 
     def get(self, job_id: str) -> Job:
@@ -251,7 +249,11 @@ class BackgroundJobs:
     def _open(self) -> None:
         if self._closed:
             raise ClientClosedError("These BackgroundJobs are closed. Make new ones.")
-        if self._path is None or self._store is not None:
+        self._load()
+
+    def _load(self) -> None:
+        """Open the store on first use, and take up its jobs."""
+        if self._closed or self._path is None or self._store is not None:
             return
         store = Store(self._path)
         if self._client is None and any(j.task_id and not j.message for j in store.jobs):
@@ -283,8 +285,7 @@ class BackgroundJobs:
         return self._client
 
     def _find(self, job_id: str) -> Record:
-        if not self._closed:
-            self._open()
+        self._load()
         name = str(job_id).strip().lower()
         if (record := self._records.get(name) or self._recent.get(name)) is None:
             raise JobNotFoundError(f"There is no job {name[:80]!r}, or it was delivered long ago.")
@@ -349,9 +350,8 @@ class BackgroundJobs:
             raise ClientClosedError("These BackgroundJobs were closed during the wait.")
         if not inline:
             return Pending(status="pending", job_id=record.job.id)
-        if (
-            work is not None and work.cancelled()
-        ):  # CancelledError would look like the caller's own.
+        # A CancelledError would look like the caller's own.
+        if work is not None and work.cancelled():
             raise JobCancelledError(f"Job {record.job.id} ({record.job.name}) was cancelled.")
         return record.job.result if work is None else work.result()
 
