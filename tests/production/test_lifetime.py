@@ -6,6 +6,8 @@ import gc
 import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -91,6 +93,34 @@ def test_each_forked_child_has_its_own_connections(served, remote, fake_ark):
             remote.say("the parent's stream is whole")
             assert next(events).text.endswith("whole")
     assert len(fake_ark.requests_to("stream")) == 1
+
+
+ASYNC_FORK = """
+import asyncio, os, sys
+from ark_tasks import AsyncArkTasks
+
+url, session_id, *ids = sys.argv[1:]
+session = AsyncArkTasks(api_key="k", base_url=url).session(session_id)
+
+async def reads_right(number):
+    return {(await session.get_task(ids[number])).result.text for _ in range(20)} == {str(number)}
+
+loop = asyncio.new_event_loop()
+loop.run_until_complete(reads_right(0))
+children = []
+for number in range(len(ids)):
+    if (child := os.fork()) == 0:
+        os._exit(not asyncio.run(reads_right(number)))
+    children.append(child)
+print([os.waitpid(child, 0)[1] for child in children], loop.run_until_complete(reads_right(0)))
+"""
+
+
+def test_an_async_client_has_its_own_connections_in_each_forked_child(served, remote):
+    ids = [remote.add_task(states=["succeeded"], output=str(n)).task_id for n in range(4)]
+    command = [sys.executable, "-c", ASYNC_FORK, served, remote.id, *ids]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.stdout == "[0, 0, 0, 0] True\n", done.stderr
 
 
 def test_closing_a_sync_client_ends_its_streams_waits_and_calls(served, remote, fake_ark):
