@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import httpx
 
 from ._api import session as sessions
-from ._api.caller import Caller, Params
 from ._api.config import Key
+from ._api.requester import Params, Requester
 from ._async_iterators import AsyncEventStream, AsyncListing, AsyncTurnStream, completions
 from ._io.aio import AsyncPort
 from ._io.clock import Clock
 from ._tasks import cancelling, outputs, reading
-from ._tasks.board import Boards
 from ._tasks.downloads import Download
+from ._tasks.shared_poll import SharedPolls
 from ._tasks.waiting import Completions
 from .models.base import Content
 from .models.policies import PollPolicy, RetryPolicy
@@ -64,15 +64,15 @@ class AsyncArkTasks:
         key = Key(api_key)
         del api_key  # Error reporters show a frame's locals.
         port = AsyncPort(clock or Clock(), http_client)
-        self._caller = Caller(port, key, base_url, timeout, retry, poll)
-        self._boards = Boards(port)
+        self._requester = Requester(port, key, base_url, timeout, retry, poll)
+        self._polls = SharedPolls(port)
         self._answers: dict[tuple[str, str], None] = {}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(base_url={self.base_url!r})"
 
     async def __aenter__(self) -> Self:
-        self._caller.port.check()
+        self._requester.port.check()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -81,11 +81,11 @@ class AsyncArkTasks:
     @property
     def base_url(self) -> str:
         """The URL that all paths are under."""
-        return self._caller.base_url
+        return self._requester.base_url
 
     async def close(self) -> None:
         """Close the connections. Open streams and waits end with `ClientClosedError`."""
-        return await self._caller.port.close()
+        return await self._requester.port.close()
 
     aclose = close
 
@@ -98,7 +98,7 @@ class AsyncArkTasks:
     ) -> AsyncSession:
         """Create an idle session. `agent` is an id, or the service's object for one version."""
         return self.session(
-            await sessions.create_session(self._caller, agent, environment_id, title)
+            await sessions.create_session(self._requester, agent, environment_id, title)
         )
 
     async def request(
@@ -108,7 +108,7 @@ class AsyncArkTasks:
 
         The client's key, errors and retry rules apply. Only GET and HEAD count as reads.
         """
-        return await self._caller.request(method, path, params, json)
+        return await self._requester.request(method, path, params, json)
 
 
 class AsyncSession:
@@ -118,8 +118,8 @@ class AsyncSession:
     """
 
     def __init__(self, client: AsyncArkTasks, session_id: str) -> None:
-        self._ref = sessions.SessionRef(client._caller, session_id)
-        self._boards = client._boards
+        self._ref = sessions.SessionRef(client._requester, session_id)
+        self._polls = client._polls
         self._answers = client._answers
 
     def __repr__(self) -> str:
@@ -174,7 +174,7 @@ class AsyncSession:
         Raises:
             WaitTimeoutError: `timeout` seconds passed. The task is left running.
         """
-        waiting = Completions(self._ref, self._boards, [task_id], timeout, on_update)
+        waiting = Completions(self._ref, self._polls, [task_id], timeout, on_update)
         return (await waiting.all())[0]
 
     def as_completed(
@@ -189,7 +189,7 @@ class AsyncSession:
         Raises:
             WaitTimeoutError: `timeout` seconds passed. Its `pending` names those left.
         """
-        return completions(Completions(self._ref, self._boards, ids, timeout, on_update))
+        return completions(Completions(self._ref, self._polls, ids, timeout, on_update))
 
     async def wait_for_all(
         self,
@@ -199,14 +199,14 @@ class AsyncSession:
         on_update: Callable[[Task], object] | None = None,
     ) -> list[Task]:
         """Wait for all the tasks, and return them in the order asked. See `as_completed`."""
-        return await Completions(self._ref, self._boards, ids, timeout, on_update).all()
+        return await Completions(self._ref, self._polls, ids, timeout, on_update).all()
 
     async def cancel(self, task_id: str | Task) -> CancelResult:
         """Ask once for a cancel. The task may not stop, so read the result's `outcome`.
 
         After `accepted`, any wait for the task on this client next reads it 3 seconds later.
         """
-        return await cancelling.cancel(self._ref, self._boards, reading.id_of(task_id))
+        return await cancelling.cancel(self._ref, self._polls, reading.id_of(task_id))
 
     async def cancel_and_wait(
         self, task_id: str | Task, *, timeout: float | None = None
@@ -220,7 +220,7 @@ class AsyncSession:
             WaitTimeoutError: `timeout` seconds passed before the task ended.
         """
         name = reading.id_of(task_id)
-        return await cancelling.cancel_and_wait(self._ref, self._boards, name, timeout)
+        return await cancelling.cancel_and_wait(self._ref, self._polls, name, timeout)
 
     async def cancel_all(
         self, ids: Iterable[str | Task] | None = None, *, timeout: float | None = None
@@ -230,7 +230,7 @@ class AsyncSession:
         It waits for accepted cancels but not for refused ones. One failure (outcome `error`) does
         not stop the rest, and at the deadline those left are `unconfirmed`.
         """
-        return await cancelling.CancelAll(self._ref, self._boards, timeout).run(reading.ids_of(ids))
+        return await cancelling.CancelAll(self._ref, self._polls, timeout).run(reading.ids_of(ids))
 
     def list_events(
         self,
@@ -383,7 +383,7 @@ class AsyncSession:
             DownloadError: There is no link, or it has expired.
             FileExistsError: The file exists and `overwrite` is false.
         """
-        download = Download(self._ref.caller, path, overwrite, on_progress)
+        download = Download(self._ref.requester, path, overwrite, on_progress)
         return await outputs.download_video(self._ref, task, download)
 
     async def download_output(
@@ -395,7 +395,7 @@ class AsyncSession:
         on_progress: Callable[[int, int | None], object] | None = None,
     ) -> Path:
         """Save a delivered file, as `download_video` does. Its name cannot leave the folder."""
-        download = Download(self._ref.caller, path, overwrite, on_progress)
+        download = Download(self._ref.requester, path, overwrite, on_progress)
         return await outputs.download_output(self._ref, file, download)
 
     @cached_property

@@ -70,7 +70,7 @@ class _Pull(AsyncIterator[ItemT]):
 
 def completions(source: Completions) -> AsyncIterator[Task]:
     iterator = _Pull(source.next)
-    weakref.finalize(iterator, source.close)  # A loop that is left early gives up its seat.
+    weakref.finalize(iterator, source.close)  # A loop that is left early leaves the shared poll.
     return iterator
 
 

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import httpx
 
 from ._api import session as sessions
-from ._api.caller import Caller, Params
 from ._api.config import Key
+from ._api.requester import Params, Requester
 from ._io.blocking import BlockingPort, run
 from ._io.clock import Clock
 from ._sync_iterators import EventStream, Listing, TurnStream, completions
 from ._tasks import cancelling, outputs, reading
-from ._tasks.board import Boards
 from ._tasks.downloads import Download
+from ._tasks.shared_poll import SharedPolls
 from ._tasks.waiting import Completions
 from .models.base import Content
 from .models.policies import PollPolicy, RetryPolicy
@@ -64,15 +64,15 @@ class ArkTasks:
         key = Key(api_key)
         del api_key  # Error reporters show a frame's locals.
         port = BlockingPort(clock or Clock(), http_client)
-        self._caller = Caller(port, key, base_url, timeout, retry, poll)
-        self._boards = Boards(port)
+        self._requester = Requester(port, key, base_url, timeout, retry, poll)
+        self._polls = SharedPolls(port)
         self._answers: dict[tuple[str, str], None] = {}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(base_url={self.base_url!r})"
 
     def __enter__(self) -> Self:
-        self._caller.port.check()
+        self._requester.port.check()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -81,11 +81,11 @@ class ArkTasks:
     @property
     def base_url(self) -> str:
         """The URL that all paths are under."""
-        return self._caller.base_url
+        return self._requester.base_url
 
     def close(self) -> None:
         """Close the connections. Open streams and waits end with `ClientClosedError`."""
-        return run(self._caller.port.close())
+        return run(self._requester.port.close())
 
     def session(self, session_id: str) -> Session:
         """A handle on a session. It makes no request."""
@@ -96,7 +96,7 @@ class ArkTasks:
     ) -> Session:
         """Create an idle session. `agent` is an id, or the service's object for one version."""
         return self.session(
-            run(sessions.create_session(self._caller, agent, environment_id, title))
+            run(sessions.create_session(self._requester, agent, environment_id, title))
         )
 
     def request(
@@ -106,7 +106,7 @@ class ArkTasks:
 
         The client's key, errors and retry rules apply. Only GET and HEAD count as reads.
         """
-        return run(self._caller.request(method, path, params, json))
+        return run(self._requester.request(method, path, params, json))
 
 
 class Session:
@@ -116,8 +116,8 @@ class Session:
     """
 
     def __init__(self, client: ArkTasks, session_id: str) -> None:
-        self._ref = sessions.SessionRef(client._caller, session_id)
-        self._boards = client._boards
+        self._ref = sessions.SessionRef(client._requester, session_id)
+        self._polls = client._polls
         self._answers = client._answers
 
     def __repr__(self) -> str:
@@ -172,7 +172,7 @@ class Session:
         Raises:
             WaitTimeoutError: `timeout` seconds passed. The task is left running.
         """
-        waiting = Completions(self._ref, self._boards, [task_id], timeout, on_update)
+        waiting = Completions(self._ref, self._polls, [task_id], timeout, on_update)
         return (run(waiting.all()))[0]
 
     def as_completed(
@@ -187,7 +187,7 @@ class Session:
         Raises:
             WaitTimeoutError: `timeout` seconds passed. Its `pending` names those left.
         """
-        return completions(Completions(self._ref, self._boards, ids, timeout, on_update))
+        return completions(Completions(self._ref, self._polls, ids, timeout, on_update))
 
     def wait_for_all(
         self,
@@ -197,14 +197,14 @@ class Session:
         on_update: Callable[[Task], object] | None = None,
     ) -> list[Task]:
         """Wait for all the tasks, and return them in the order asked. See `as_completed`."""
-        return run(Completions(self._ref, self._boards, ids, timeout, on_update).all())
+        return run(Completions(self._ref, self._polls, ids, timeout, on_update).all())
 
     def cancel(self, task_id: str | Task) -> CancelResult:
         """Ask once for a cancel. The task may not stop, so read the result's `outcome`.
 
         After `accepted`, any wait for the task on this client next reads it 3 seconds later.
         """
-        return run(cancelling.cancel(self._ref, self._boards, reading.id_of(task_id)))
+        return run(cancelling.cancel(self._ref, self._polls, reading.id_of(task_id)))
 
     def cancel_and_wait(self, task_id: str | Task, *, timeout: float | None = None) -> CancelResult:
         """Cancel, wait for the real ending, and report what happened.
@@ -216,7 +216,7 @@ class Session:
             WaitTimeoutError: `timeout` seconds passed before the task ended.
         """
         name = reading.id_of(task_id)
-        return run(cancelling.cancel_and_wait(self._ref, self._boards, name, timeout))
+        return run(cancelling.cancel_and_wait(self._ref, self._polls, name, timeout))
 
     def cancel_all(
         self, ids: Iterable[str | Task] | None = None, *, timeout: float | None = None
@@ -226,7 +226,7 @@ class Session:
         It waits for accepted cancels but not for refused ones. One failure (outcome `error`) does
         not stop the rest, and at the deadline those left are `unconfirmed`.
         """
-        return run(cancelling.CancelAll(self._ref, self._boards, timeout).run(reading.ids_of(ids)))
+        return run(cancelling.CancelAll(self._ref, self._polls, timeout).run(reading.ids_of(ids)))
 
     def list_events(
         self,
@@ -377,7 +377,7 @@ class Session:
             DownloadError: There is no link, or it has expired.
             FileExistsError: The file exists and `overwrite` is false.
         """
-        download = Download(self._ref.caller, path, overwrite, on_progress)
+        download = Download(self._ref.requester, path, overwrite, on_progress)
         return run(outputs.download_video(self._ref, task, download))
 
     def download_output(
@@ -389,7 +389,7 @@ class Session:
         on_progress: Callable[[int, int | None], object] | None = None,
     ) -> Path:
         """Save a delivered file, as `download_video` does. Its name cannot leave the folder."""
-        download = Download(self._ref.caller, path, overwrite, on_progress)
+        download = Download(self._ref.requester, path, overwrite, on_progress)
         return run(outputs.download_output(self._ref, file, download))
 
     @cached_property

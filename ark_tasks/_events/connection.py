@@ -2,7 +2,7 @@
 
 import logging
 
-from .._api.caller import Params
+from .._api.requester import Params
 from .._api.session import SessionRef
 from .._io.clock import Deadline
 from .._io.reader import READ_AHEAD, Reader
@@ -47,7 +47,9 @@ class Connection:
     async def open(
         cls, session: SessionRef, params: Params | None, stall_timeout: float, deadline: Deadline
     ) -> "Connection":
-        channel = await session.caller.subscribe(f"{session.path}/events/stream", params, deadline)
+        channel = await session.requester.subscribe(
+            f"{session.path}/events/stream", params, deadline
+        )
         connection = cls(session, Reader(session.port, channel), stall_timeout)
         try:
             until = session.port.now() + READY_WAIT

@@ -117,7 +117,7 @@ class Follower:
         gap = not self.from_now
         if not info.ended:
             try:
-                await self._session.caller.retrying(lambda: self._connect(gap), self.deadline)
+                await self._session.requester.retrying(lambda: self._connect(gap), self.deadline)
             except ArkTasksError as error:
                 # What a stream does on an ended session is not documented, so ask again.
                 if is_transient(error) or not (info := await self._info_or(error)).ended:

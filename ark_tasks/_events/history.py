@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from operator import attrgetter
 
 from .._api.arguments import check_names
-from .._api.caller import Params, parse
 from .._api.failures import server_time
 from .._api.paging import Walk, check_envelope
+from .._api.requester import Params, parse
 from .._api.session import SessionRef
 from .._io.clock import NEVER, Deadline
 from ..errors import InvalidResponseError
@@ -47,11 +47,11 @@ class History:
         """The server's time at the latest reply."""
 
     async def fetch(self, token: str | None) -> Page[Event, str]:
-        caller, path = self._session.caller, f"{self._session.path}/events"
+        requester, path = self._session.requester, f"{self._session.path}/events"
         while True:
             params = {**self._params, "limit": self._limit, "page": token}
             try:
-                reply = await caller.call(
+                reply = await requester.call(
                     "GET", path, self._deadline, params=params, once=self._once
                 )
                 break
@@ -61,7 +61,7 @@ class History:
                 self._limit = max(
                     self._limit // 8, 1
                 )  # Events that fit can make a page that won't.
-        self.server_time = server_time(reply, caller.port.clock.time())
+        self.server_time = server_time(reply, requester.port.clock.time())
         page = parse(RawEvents.model_validate_json, reply, f"GET {path}")
         check_envelope(page, "data", f"GET {path}")
         return Page(page.data or [], page.next_page or None)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._api.arguments import check_id
-from .._api.caller import encode_body, parse
+from .._api.requester import encode_body, parse
 from .._api.retry import is_unclear
 from .._api.session import SessionRef
 from .._io.clock import NEVER, Deadline, Expired
@@ -73,7 +73,7 @@ def answered_call(event: Mapping[str, Any]) -> str | None:
     return found if isinstance(found, str) else None
 
 
-class Parcel:
+class InputBatch:
     """Some inputs, checked and given their ids, to be sent once."""
 
     def __init__(self, session: SessionRef, events: Sequence[Mapping[str, Any]]) -> None:
@@ -88,14 +88,14 @@ class Parcel:
         self.maybe_sent = False
 
     async def post(self, deadline: Deadline) -> list[Event]:
-        """The receipts. An error for which `is_unclear` holds leaves the parcel's fate open."""
-        caller, path = self._session.caller, f"{self._session.path}/events"
+        """The receipts. An error for which `is_unclear` holds leaves the batch's fate open."""
+        requester, path = self._session.requester, f"{self._session.path}/events"
 
         async def attempt() -> list[Event]:
-            caller.port.check(deadline)
+            requester.port.check(deadline)
             self.maybe_sent = True
             try:
-                reply = await caller.call("POST", path, deadline, body=self._body, once=True)
+                reply = await requester.call("POST", path, deadline, body=self._body, once=True)
             except ArkTasksError as error:
                 self.maybe_sent = is_unclear(error)
                 raise
@@ -105,7 +105,7 @@ class Parcel:
             self.id = receipts[0].id or self.id
             return self._completed(receipts)
 
-        return await caller.retrying(attempt, deadline, write=True)
+        return await requester.retrying(attempt, deadline, write=True)
 
     async def send(self, answers: Answers) -> list[Event]:
         try:
@@ -135,7 +135,7 @@ class Parcel:
     async def _find(self) -> Event | None:
         """One request stores all of its events, so the first stands for the rest."""
         port, kind = self._session.port, self._events[0]["type"]
-        deadline = Deadline(port.now(), sum(_LOOKS) + self._session.caller.timeout)
+        deadline = Deadline(port.now(), sum(_LOOKS) + self._session.requester.timeout)
         for pause in _LOOKS if self.id else ():
             try:
                 await port.sleep_until(port.now() + pause, deadline)

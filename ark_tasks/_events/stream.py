@@ -35,7 +35,7 @@ class Stream:
             raise ClientClosedError("A stream can be entered once. Call stream_events() again.")
         self._entered = True
         purpose = f"another event of session {self._session.id}"
-        self._follower.deadline = self._session.caller.deadline(self._timeout, purpose)
+        self._follower.deadline = self._session.requester.deadline(self._timeout, purpose)
         self._until = self._follower.deadline.at
         if self._until == math.inf:
             self.poll = self._outbox.poll

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 
-class Bell(Protocol):
+class Wakeup(Protocol):
     """Wakes one waiter. A ring with nobody waiting ends the next wait at once."""
 
     def ring(self) -> None: ...
@@ -36,13 +36,13 @@ class Clock:
         """A number from 0 up to 1, for jitter."""
         return random.random()
 
-    def bell(self, *, blocking: bool) -> Bell:
+    def bell(self, *, blocking: bool) -> Wakeup:
         """Something to wait on: by blocking the thread, or by suspending an asyncio task."""
         if blocking:
-            return _ThreadBell()
-        from .loop_bell import LoopBell  # The sync client should not pay for importing asyncio.
+            return _ThreadWakeup()
+        from .loop_wakeup import LoopWakeup  # The sync client should not pay for importing asyncio.
 
-        return LoopBell()
+        return LoopWakeup()
 
     def start_thread(self, work: Callable[[], None]) -> threading.Thread:
         """Start a stream's reader."""
@@ -51,7 +51,7 @@ class Clock:
         return thread
 
 
-class _ThreadBell:
+class _ThreadWakeup:
     """A bare lock, which is released to ring. `threading.Event` costs several times as much."""
 
     def __init__(self) -> None:

@@ -4,7 +4,7 @@ import math
 from collections import OrderedDict
 from typing import TYPE_CHECKING
 
-from .clock import Bell, Deadline
+from .clock import Deadline, Wakeup
 
 if TYPE_CHECKING:
     from .port import Port
@@ -16,7 +16,7 @@ class Gate:
     def __init__(self, port: "Port", places: int) -> None:
         self._port = port
         self._free = places
-        self._queue: OrderedDict[Bell, None] = OrderedDict()
+        self._queue: OrderedDict[Wakeup, None] = OrderedDict()
 
     async def enter(self, deadline: Deadline) -> None:
         port = self._port
@@ -24,15 +24,15 @@ class Gate:
             if self._free:
                 self._free -= 1
                 return
-            bell = port.bell()
-            self._queue[bell] = None
+            wakeup = port.wakeup()
+            self._queue[wakeup] = None
         try:
-            while bell in self._queue:
-                await port.wait(bell, math.inf, deadline)
+            while wakeup in self._queue:
+                await port.wait(wakeup, math.inf, deadline)
         except BaseException:
             with port.lock:
-                if bell in self._queue:
-                    del self._queue[bell]
+                if wakeup in self._queue:
+                    del self._queue[wakeup]
                 else:
                     self.leave()  # The place came to us just as we gave up.
             raise

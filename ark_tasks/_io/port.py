@@ -17,7 +17,7 @@ import httpx
 from ..errors import ClientClosedError, TransportError
 from ..models.decoding import MAX_BYTES, too_large
 from .channel import Channel, Connector
-from .clock import NEVER, Bell, Clock, Deadline, Expired
+from .clock import NEVER, Clock, Deadline, Expired, Wakeup
 from .gate import Gate
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class Port(ABC):
         self._busy: set[Channel] = set()
         self._calls = Gate(self, MAX_CALLS)
         self.sweeps = Gate(self, MAX_SWEEPS)
-        self._waiting: set[Bell] = set()
+        self._waiting: set[Wakeup] = set()
         self.cleanups: set[Callable[[], Awaitable[None]]] = set()
         """What `close` must also close: the readers of open streams."""
         for forget in self.on_reset:
@@ -87,7 +87,7 @@ class Port(ABC):
     def connector(self) -> Connector:
         return Connector()
 
-    def bell(self) -> Bell:
+    def wakeup(self) -> Wakeup:
         return self.clock.bell(blocking=self.blocking)
 
     def jitter(self, seconds: float, share: float) -> float:
@@ -103,18 +103,18 @@ class Port(ABC):
             raise Expired
         return now
 
-    async def wait(self, bell: Bell, until: float, deadline: Deadline) -> None:
+    async def wait(self, wakeup: Wakeup, until: float, deadline: Deadline) -> None:
         """Wait for a ring or for the time `until`. It may return early, so callers loop."""
-        self._waiting.add(bell)
+        self._waiting.add(wakeup)
         try:
             self.check(deadline)
-            await bell.wait(min(until, deadline.at), deadline.endless)
+            await wakeup.wait(min(until, deadline.at), deadline.endless)
         finally:
-            self._waiting.discard(bell)
+            self._waiting.discard(wakeup)
 
     async def sleep_until(self, until: float, deadline: Deadline) -> None:
         while self.check(deadline) < until:
-            await self.wait(self.bell(), until, deadline)
+            await self.wait(self.wakeup(), until, deadline)
 
     async def fetch(self, request: httpx.Request, timeout: float, deadline: Deadline) -> Reply:
         """One request and its whole reply, on a pooled connection."""
@@ -168,8 +168,8 @@ class Port(ABC):
         with self.lock:
             self.closed = True
             idle, self._idle = self._idle, []
-        for bell in self._waiting.copy():
-            bell.ring()
+        for wakeup in self._waiting.copy():
+            wakeup.ring()
         for channel in self._busy.copy():
             channel.abort()
         async with contextlib.AsyncExitStack() as closing:  # Runs all, even if one is cancelled.

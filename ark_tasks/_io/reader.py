@@ -22,8 +22,8 @@ class Reader:
         # Each counter has one writer, so no lock is needed.
         self._put = 0
         self._taken = 0
-        self._data = port.bell()
-        self._room = port.bell()
+        self._data = port.wakeup()
+        self._room = port.wakeup()
         self._closing = False
         self._ended = False
         self.error: Exception | None = None

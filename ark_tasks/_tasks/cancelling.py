@@ -4,15 +4,15 @@ import logging
 import math
 from dataclasses import replace
 
-from .._api.caller import parse
+from .._api.requester import parse
 from .._api.retry import is_unclear
 from .._api.session import SessionRef
 from .._io.clock import NEVER, Deadline, Expired
 from ..errors import ArkTasksError, ClientClosedError
 from ..models.base import Model
 from ..models.tasks import FINAL_STATES, CancelOutcome, CancelResult, Task, TaskState
-from .board import Boards
 from .reading import get_task, task_path, unfinished_tasks, walk_tasks
+from .shared_poll import SharedPolls
 from .waiting import Watch
 
 log = logging.getLogger("ark_tasks")
@@ -45,46 +45,48 @@ def _settled(result: CancelResult, task: Task) -> CancelResult:
 
 
 async def cancel(
-    session: SessionRef, boards: Boards, task_id: str, deadline: Deadline = NEVER
+    session: SessionRef, polls: SharedPolls, task_id: str, deadline: Deadline = NEVER
 ) -> CancelResult:
     path = f"{task_path(session, task_id)}/cancel"
-    reply = await session.caller.call("POST", path, deadline, body=b"{}")
+    reply = await session.requester.call("POST", path, deadline, body=b"{}")
     answer = parse(_CancelReply.model_validate_json, reply, f"POST {path}")
     outcome = _outcome(answer.state, answer.message)
     if outcome is not CancelOutcome.REFUSED:
-        boards.cancel_sent(session.id, task_id, ended=answer.state in FINAL_STATES)
+        polls.cancel_sent(session.id, task_id, ended=answer.state in FINAL_STATES)
     return CancelResult(task_id, answer.state, outcome, answer.message or None)
 
 
 async def _recover(
-    session: SessionRef, boards: Boards, task_id: str, deadline: Deadline, error: ArkTasksError
+    session: SessionRef, polls: SharedPolls, task_id: str, deadline: Deadline, error: ArkTasksError
 ) -> CancelResult:
     """After a cancel that may not have arrived: read the task, and ask again if need be."""
-    caller = session.caller
-    for tries in range(caller.retry.attempts):
+    requester = session.requester
+    for tries in range(requester.retry.attempts):
         if not is_unclear(error):
             break
-        await session.port.sleep_until(session.port.now() + caller.pacer.interval(tries), deadline)
+        await session.port.sleep_until(
+            session.port.now() + requester.pacer.interval(tries), deadline
+        )
         task = await get_task(session, task_id, deadline)
         if task.done:
             return CancelResult(task_id, task.state, _outcome(task.state), task=task)
         try:
-            return await cancel(session, boards, task_id, deadline)
+            return await cancel(session, polls, task_id, deadline)
         except ArkTasksError as again:
             error = again
     raise error
 
 
 async def cancel_and_wait(
-    session: SessionRef, boards: Boards, task_id: str, timeout: float | None
+    session: SessionRef, polls: SharedPolls, task_id: str, timeout: float | None
 ) -> CancelResult:
-    deadline = session.caller.deadline(timeout, f"task {task_id} to end after its cancel")
-    watch = Watch(session, boards, deadline)
+    deadline = session.requester.deadline(timeout, f"task {task_id} to end after its cancel")
+    watch = Watch(session, polls, deadline)
     try:
         try:
-            result = await cancel(session, boards, task_id, deadline)
+            result = await cancel(session, polls, task_id, deadline)
         except ArkTasksError as error:
-            result = await _recover(session, boards, task_id, deadline, error)
+            result = await _recover(session, polls, task_id, deadline, error)
         if result.task is not None:
             return result
         watch.add([task_id])
@@ -101,11 +103,11 @@ async def cancel_and_wait(
 
 
 class CancelAll:
-    def __init__(self, session: SessionRef, boards: Boards, timeout: float | None) -> None:
+    def __init__(self, session: SessionRef, polls: SharedPolls, timeout: float | None) -> None:
         self._session = session
-        self._boards = boards
-        self._deadline = session.caller.deadline(timeout, f"the tasks of {session.id} to stop")
-        self._watch = Watch(session, boards, self._deadline)
+        self._polls = polls
+        self._deadline = session.requester.deadline(timeout, f"the tasks of {session.id} to stop")
+        self._watch = Watch(session, polls, self._deadline)
         self._results: dict[str, CancelResult] = {}
 
     async def run(self, ids: list[str] | None) -> list[CancelResult]:
@@ -153,13 +155,13 @@ class CancelAll:
 
     async def _ask(self, states: dict[str, TaskState]) -> None:
         """Every task is asked once before any is asked twice."""
-        session, boards, deadline = self._session, self._boards, self._deadline
+        session, polls, deadline = self._session, self._polls, self._deadline
         for task_id, state in states.items():
             self._results[task_id] = CancelResult(task_id, state, _UNCONFIRMED)
         failed: dict[str, ArkTasksError] = {}
         for task_id in states:
             try:
-                self._asked(await cancel(session, boards, task_id, deadline))
+                self._asked(await cancel(session, polls, task_id, deadline))
             except ArkTasksError as error:
                 if is_unclear(error):
                     failed[task_id] = error
@@ -167,7 +169,7 @@ class CancelAll:
                     self._update(task_id, error)
         for task_id, first in failed.items():
             try:
-                self._asked(await _recover(session, boards, task_id, deadline, first))
+                self._asked(await _recover(session, polls, task_id, deadline, first))
             except ArkTasksError as error:
                 self._update(task_id, error)
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import httpx
 
 from .._api.arguments import check_callback
-from .._api.caller import USER_AGENT, Caller
+from .._api.requester import USER_AGENT, Requester
 from .._io.channel import Channel
 from .._io.clock import NEVER
 from .._io.port import Reply
@@ -47,14 +47,14 @@ def safe_name(name: str) -> str:
 class Download:
     def __init__(
         self,
-        caller: Caller,
+        requester: Requester,
         path: str | os.PathLike[str],
         overwrite: bool,
         on_progress: OnProgress | None,
     ) -> None:
         check_callback("on_progress", on_progress)
-        self._caller = caller
-        self._port = caller.port
+        self._requester = requester
+        self._port = requester.port
         self._target = Path(path).expanduser()
         self._in_folder = self._target.is_dir() or os.fspath(path).endswith(("/", os.sep))
         self._overwrite = overwrite
@@ -74,7 +74,7 @@ class Download:
         partial = target.with_name(f".ark-tasks-{os.urandom(8).hex()}.part")
         try:
             with partial.open("xb") as file:
-                await self._caller.retrying(lambda: self._attempt(link, what, size, file), NEVER)
+                await self._requester.retrying(lambda: self._attempt(link, what, size, file), NEVER)
                 file.flush()
                 await self._port.offload(lambda: os.fsync(file.fileno()))
             if not self._overwrite:
@@ -109,7 +109,7 @@ class Download:
 
     async def _open(self, link: str, what: str) -> tuple[Channel, Reply]:
         """Redirects are followed here, because httpx would add the client's cookies to them."""
-        timeout = self._caller.timeout
+        timeout = self._requester.timeout
         url = httpx.URL()
         for _ in range(_REDIRECTS + 1):
             try:

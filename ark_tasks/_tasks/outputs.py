@@ -4,8 +4,8 @@ from operator import attrgetter
 from pathlib import Path
 
 from .._api.arguments import check_id, segment
-from .._api.caller import parse
 from .._api.paging import Walk, check_envelope
+from .._api.requester import parse
 from .._api.session import SessionRef
 from .._io.clock import NEVER
 from ..errors import DownloadError
@@ -33,7 +33,7 @@ async def list_outputs(session: SessionRef, wait: float, at_least: int) -> list[
 
     async def fetch(after: str | None) -> Page[OutputFile, str]:
         params = {"scope_id": session.id, "purpose": "agent", "after": after}
-        reply = await session.caller.call("GET", "/files", params=params)
+        reply = await session.requester.call("GET", "/files", params=params)
         page = parse(_FileList.model_validate_json, reply, "GET /files")
         if "has_more" not in page.model_fields_set:
             check_envelope(page, "data", "GET /files")
@@ -50,7 +50,7 @@ async def list_outputs(session: SessionRef, wait: float, at_least: int) -> list[
         if len(files) >= at_least or port.now() >= until:
             return files
         await port.sleep_until(min(port.now() + _REGISTRATION_POLL, until), NEVER)
-        await session.caller.pacer.admit(NEVER)
+        await session.requester.pacer.admit(NEVER)
 
 
 async def download_video(session: SessionRef, given: Task | str, download: Download) -> Path:
@@ -72,7 +72,7 @@ async def download_output(session: SessionRef, given: OutputFile | str, download
     file_id = check_id("file", given.id if isinstance(given, OutputFile) else given)
     path = f"/files/{segment(file_id)}"
     lifetime = {"X-Ark-PreSignedURL-ExpiresAfter": "86400"}
-    reply = await session.caller.call("GET", path, headers=lifetime)
+    reply = await session.requester.call("GET", path, headers=lifetime)
     file = parse(OutputFile.model_validate_json, reply, f"GET {path}")
     download.choose_name(file.filename or file_id)
     if not file.download_url:

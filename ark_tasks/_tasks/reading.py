@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 from .._api.arguments import check_id, check_names, segment
-from .._api.caller import parse
 from .._api.paging import Walk, check_envelope
+from .._api.requester import parse
 from .._api.session import SessionRef
 from .._io.clock import NEVER, Deadline
 from ..models.base import Model, Page
@@ -46,7 +46,7 @@ def task_path(session: SessionRef, task_id: str) -> str:
 async def get_task(
     session: SessionRef, task_id: str, deadline: Deadline = NEVER, *, once: bool = False
 ) -> Task:
-    return await session.caller.get(Task, task_path(session, task_id), deadline, once=once)
+    return await session.requester.get(Task, task_path(session, task_id), deadline, once=once)
 
 
 def walk_tasks(
@@ -71,9 +71,9 @@ def walk_tasks(
 
     async def fetch(cursor: int | None) -> Page[Task, int]:
         if polling:
-            await session.caller.pacer.admit(deadline)
+            await session.requester.pacer.admit(deadline)
         query = {**params, "cursor": cursor}
-        reply = await session.caller.call("GET", path, deadline, params=query, once=polling)
+        reply = await session.requester.call("GET", path, deadline, params=query, once=polling)
         page = parse(_TaskList.model_validate_json, reply, f"GET {path}")
         check_envelope(page, "items", f"GET {path}")
         return Page(page.items or [], page.next_cursor or None)  # Cursor 0 is the first page.

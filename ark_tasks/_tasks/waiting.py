@@ -5,13 +5,13 @@ import math
 from collections.abc import Callable, Iterable
 
 from .._api.arguments import check_callback
-from .._api.patience import Patience
+from .._api.outage import Outage
 from .._api.session import SessionRef
 from .._io.clock import Deadline, Expired
 from ..errors import ArkTasksError, WaitTimeoutError
 from ..models.tasks import Task, TaskState
-from .board import Board, Boards, Seat
 from .reading import ids_of, unfinished_tasks
+from .shared_poll import SharedPoll, SharedPolls, Waiter
 
 log = logging.getLogger("ark_tasks")
 
@@ -25,18 +25,18 @@ class Watch:
     def __init__(
         self,
         session: SessionRef,
-        boards: Boards,
+        polls: SharedPolls,
         deadline: Deadline,
         on_update: OnUpdate | None = None,
     ) -> None:
         check_callback("on_update", on_update)
         self._session = session
-        self._boards = boards
+        self._polls = polls
         self._deadline = deadline
         self._on_update = on_update
-        self._patience = Patience(session.caller)
-        self._seat = Seat(session.port.bell())
-        self._board: Board | None = None
+        self._outage = Outage(session.requester)
+        self._waiter = Waiter(session.port.wakeup())
+        self._poll: SharedPoll | None = None
         self._warn_at: dict[str, float] = {}
         self.pending: dict[str, Task | None] = {}
 
@@ -44,7 +44,7 @@ class Watch:
         fresh = {task_id: None for task_id in ids if task_id not in self.pending}
         if fresh:
             self.pending |= fresh
-            self._board = self._boards.join(self._session, self._seat, fresh)
+            self._poll = self._polls.join(self._session, self._waiter, fresh)
 
     async def add_unfinished(self) -> None:
         port, failures = self._session.port, 0
@@ -52,9 +52,9 @@ class Watch:
             try:
                 tasks = await unfinished_tasks(self._session, self._deadline, polling=True)
             except ArkTasksError as error:
-                if not self._patience.bears(error):
+                if not self._outage.is_bearable(error):
                     raise
-                pause = self._session.caller.pacer.pause_after(error, failures)
+                pause = self._session.requester.pacer.pause_after(error, failures)
             else:
                 return self.add(task.task_id for task in tasks)
             failures += 1
@@ -62,12 +62,12 @@ class Watch:
 
     async def next(self, until: float = math.inf) -> tuple[str, Task | ArkTasksError] | None:
         """The next task to end or to become unreadable. `None` at `until`, or with none left."""
-        inbox = self._seat.inbox
-        while self.pending and self._board is not None:
+        inbox = self._waiter.inbox
+        while self.pending and self._poll is not None:
             if not inbox:
                 if self._session.port.now() >= until:
                     break
-                await self._board.work(self._seat, until, self._deadline)
+                await self._poll.work(self._waiter, until, self._deadline)
                 continue
             task_id, news = inbox.popleft()
             if task_id is not None and task_id not in self.pending:
@@ -75,15 +75,15 @@ class Watch:
             task_id = task_id or next(iter(self.pending))
             if isinstance(news, Task):
                 await self._note(task_id, news)
-            if news.done if isinstance(news, Task) else not self._patience.bears(news):
+            if news.done if isinstance(news, Task) else not self._outage.is_bearable(news):
                 del self.pending[task_id]
-                self._board.drop(self._seat, [task_id])
+                self._poll.drop(self._waiter, [task_id])
                 return task_id, news
         return None
 
     def close(self) -> None:
-        if self._board is not None:
-            self._board.drop(self._seat, list(self.pending))
+        if self._poll is not None:
+            self._poll.drop(self._waiter, list(self.pending))
 
     def timed_out(self, *, cancel_sent: bool = False) -> WaitTimeoutError:
         after = f"after {self._deadline.timeout:g} s"
@@ -106,7 +106,7 @@ class Watch:
         return WaitTimeoutError(f"{text} {advice}", task=task, pending=ids)
 
     async def _note(self, task_id: str, task: Task) -> None:
-        self._patience.good()
+        self._outage.end()
         now = self._session.port.now()
         if task.state != TaskState.UNKNOWN:
             self._warn_at.pop(task_id, None)
@@ -124,15 +124,15 @@ class Completions:
     def __init__(
         self,
         session: SessionRef,
-        boards: Boards,
+        polls: SharedPolls,
         ids: Iterable[Task | str] | None,
         timeout: float | None,
         on_update: OnUpdate | None,
     ) -> None:
         self._ids = ids_of(ids)
         what = f"task {', '.join(self._ids[:5])}" if self._ids else "its tasks"
-        deadline = session.caller.deadline(timeout, f"{what} to end in session {session.id}")
-        self._watch = Watch(session, boards, deadline, on_update)
+        deadline = session.requester.deadline(timeout, f"{what} to end in session {session.id}")
+        self._watch = Watch(session, polls, deadline, on_update)
         self._started = False
         self._last = ""
 

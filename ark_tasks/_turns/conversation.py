@@ -11,7 +11,7 @@ from .._api.paging import Walk
 from .._api.session import SessionRef
 from .._events import history, sending
 from .._events.follower import Options
-from .._events.sending import Answers, Parcel
+from .._events.sending import Answers, InputBatch
 from .._events.stream import Stream
 from ..models.base import Content
 from ..models.checkpoint import Checkpoint
@@ -47,7 +47,7 @@ class Conversation:
         return Stream(self._session, start, timeout, Options(types, previews, stall_timeout, lag))
 
     async def send(self, events: Sequence[Mapping[str, object]]) -> list[Event]:
-        return await Parcel(self._session, events).send(self._answers)
+        return await InputBatch(self._session, events).send(self._answers)
 
     async def send_message(self, content: Content, system: str | None) -> Event:
         return (await self.send(sending.message(content, system)))[0]
@@ -67,9 +67,9 @@ class Conversation:
         lag: float,
         previews: bool = False,
     ) -> TurnRunner:
-        parcel = Parcel(self._session, sending.message(content, system))
+        batch = InputBatch(self._session, sending.message(content, system))
         options = Options(previews=previews, history_lag=lag)
-        return TurnRunner(self._session, self._answers, parcel, timeout, wait, options)
+        return TurnRunner(self._session, self._answers, batch, timeout, wait, options)
 
     def old_turn(
         self, message_id: str, timeout: float | None, wait: bool, lag: float

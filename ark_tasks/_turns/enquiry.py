@@ -2,7 +2,7 @@
 
 import math
 
-from .._api.patience import Patience
+from .._api.outage import Outage
 from .._api.session import SessionRef
 from .._events.follower import QUIET, Follower
 from .._events.ledger import stamp_of
@@ -32,7 +32,7 @@ class Enquiry:
         self._facts = facts
         self.log = TurnLog(session.id)
         self.tasks = TurnTasks(session, follower.deadline)
-        self.patience = Patience(session.caller)
+        self.outage = Outage(session.requester)
         self._referee = Referee(self.log, self.tasks, facts)
         self.story: Story | None = None
         self.watch_tasks = False
@@ -171,7 +171,7 @@ class Enquiry:
     async def _read_status(self) -> None:
         info = self._facts.info = await self._session.info(self._follower.deadline, once=True)
         self._facts.statuses += 1
-        self.patience.good()
+        self.outage.end()
         idle = info.status == SessionStatus.IDLE
         self._idle_since = min(self._idle_since, self._port.now()) if idle else math.inf
 
@@ -181,8 +181,8 @@ class Enquiry:
         await self.tasks.look(-math.inf if since is None else since - 0.001)
         if self.watch_tasks:
             await self.tasks.complete()
-        self.patience.good()
+        self.outage.end()
         self._facts.listings += 1
         self._looked_at = self._port.now()
-        self._look_at = self._looked_at + self._session.caller.pacer.interval(self._looks)
+        self._look_at = self._looked_at + self._session.requester.pacer.interval(self._looks)
         self._looks += 1

@@ -10,7 +10,7 @@ from .._api.session import SessionRef
 from .._events.follower import Follower, Options
 from .._events.history import find_input
 from .._events.ledger import OVERLAP, Ledger, key_of, stamp_of
-from .._events.sending import Answers, Parcel
+from .._events.sending import Answers, InputBatch
 from .._events.sweeping import anchor
 from .._io.clock import NEVER, Expired
 from ..errors import (
@@ -33,13 +33,13 @@ log = logging.getLogger("ark_tasks")
 
 
 class TurnRunner:
-    """`message` is a parcel to send, or the id of a message that was sent before."""
+    """`message` is a batch to send, or the id of a message that was sent before."""
 
     def __init__(
         self,
         session: SessionRef,
         answers: Answers,
-        message: Parcel | str,
+        message: InputBatch | str,
         timeout: float | None,
         wait_for_tasks: bool,
         options: Options,
@@ -68,7 +68,9 @@ class TurnRunner:
             raise ClientClosedError("A turn can be entered once, so that it is not sent twice.")
         self._entered = True
         session, follower, message = self._session, self._follower, self._message
-        follower.deadline = session.caller.deadline(self._timeout, f"a turn of {session.id} to end")
+        follower.deadline = session.requester.deadline(
+            self._timeout, f"a turn of {session.id} to end"
+        )
         self._enquiry = Enquiry(session, follower, self._answers, self._facts)
         follower.observer = self._enquiry.log.observe
         try:
@@ -102,17 +104,17 @@ class TurnRunner:
         self._open = False
         await self._follower.close()
 
-    async def _send(self, parcel: Parcel) -> None:
+    async def _send(self, batch: InputBatch) -> None:
         info = await self._follower.open()
         self._enquiry.crowded = info.status != SessionStatus.IDLE
         await self._enquiry.tasks.note_existing()
         try:
-            await parcel.post(self._follower.deadline)
+            await batch.post(self._follower.deadline)
             self._enquiry.stored = True
         except ArkTasksError as error:
             if not is_unclear(error):
                 raise
-            log.warning("Watching for message %s, which may have arrived: %s", parcel.id, error)
+            log.warning("Watching for message %s, which may have arrived: %s", batch.id, error)
 
     async def _reattach(self, message_id: str) -> None:
         session, follower = self._session, self._follower
@@ -163,8 +165,8 @@ class TurnRunner:
 
     async def _bear(self, error: ArkTasksError) -> Verdict | None:
         session = self._session
-        if self._enquiry.patience.bears(error):
-            pause = session.caller.pacer.pause_after(error, self._failures)
+        if self._enquiry.outage.is_bearable(error):
+            pause = session.requester.pacer.pause_after(error, self._failures)
             self._failures += 1
             self._not_before = session.port.now() + pause
             return None

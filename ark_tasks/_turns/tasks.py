@@ -68,7 +68,7 @@ class TurnTasks:
         """Read the results of the tasks that have ended, which the list leaves out."""
         for task in self.made_by(until):
             if task.done and task.task_id not in self._full:
-                await self._session.caller.pacer.admit(self._deadline)
+                await self._session.requester.pacer.admit(self._deadline)
                 full = await get_task(self._session, task.task_id, self._deadline, once=True)
                 self._tasks[task.task_id] = full
                 if full.done:

@@ -56,7 +56,7 @@ class VirtualClock(Clock):
         self._planned = 0  # Timers that will change something, unlike heartbeats and wake-ups.
         self._calm_since = 0.0
         self._stuck_since: float | None = None
-        self._sleepers: set[_Bell] = set()
+        self._sleepers: set[_Wakeup] = set()
         self._awake: dict[threading.Thread, float] = {}
         self._readers: set[threading.Thread] = set()
         self._thread_count = threading.active_count()
@@ -108,11 +108,11 @@ class VirtualClock(Clock):
         """Wait in virtual time, so that other asyncio tasks go on meanwhile."""
         await self.bell(blocking=False).wait(self.elapsed + seconds)
 
-    def bell(self, *, blocking: bool) -> "_Bell":
+    def bell(self, *, blocking: bool) -> "_Wakeup":
         if blocking:
             with self.lock:
                 self._mark_awake(threading.current_thread())
-        return _Bell(self, blocking)
+        return _Wakeup(self, blocking)
 
     def start_thread(self, work: Callable[[], None]) -> threading.Thread:
         def reader() -> None:
@@ -201,7 +201,7 @@ class VirtualClock(Clock):
     def _drive(self) -> None:
         """Jump until a thread has something to do."""
         me = threading.current_thread()
-        while any(bell.blocking for bell in self._sleepers) and me not in self._awake:
+        while any(wakeup.blocking for wakeup in self._sleepers) and me not in self._awake:
             if not (self._is_quiet() and self._jump()):
                 return
 
@@ -209,9 +209,9 @@ class VirtualClock(Clock):
         if self._flow is not None or not self._sleepers:
             return False
         if not self._planned and self._elapsed > self._calm_since + _STUCK_AFTER:
-            if not all(bell.endless for bell in self._sleepers):
+            if not all(wakeup.endless for wakeup in self._sleepers):
                 self._note_change()
-            elif all(bell.since > self._calm_since + _STUCK_AFTER for bell in self._sleepers):
+            elif all(wakeup.since > self._calm_since + _STUCK_AFTER for wakeup in self._sleepers):
                 return self._fail_stuck()
         self._fire_next()
         while self._timers and self._timers[0][0] <= self._elapsed:
@@ -220,19 +220,19 @@ class VirtualClock(Clock):
 
     def _fail_stuck(self) -> bool:
         callers = len(set(threading.enumerate()) - self._readers - self._strangers)
-        if loops := {bell.loop for bell in self._sleepers if bell.loop is not None}:
+        if loops := {wakeup.loop for wakeup in self._sleepers if wakeup.loop is not None}:
             tasks = [task for loop in loops for task in asyncio.all_tasks(loop)]
             callers += sum(task.get_name() != "ark-tasks-reader" for task in tasks) - len(loops)
         self._stuck_since = self._stuck_since or time.monotonic()
         if callers > len(self._sleepers) and time.monotonic() < self._stuck_since + _BYSTANDER_WAIT:
             return False
         self._note_change()
-        for bell in list(self._sleepers):
-            bell.error = StuckError(
-                f"This call would wait for ever for {bell.endless}: the fake has nothing more "
+        for wakeup in list(self._sleepers):
+            wakeup.error = StuckError(
+                f"This call would wait for ever for {wakeup.endless}: the fake has nothing more "
                 "planned. Script an ending, or pass timeout=."
             )
-            bell.ring()
+            wakeup.ring()
         return True
 
     def _keep_ticking(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -254,16 +254,16 @@ class VirtualClock(Clock):
             moved = self._is_quiet() and self._jump()
         except Exception as error:  # From a planned action. The loop would only log it.
             moved = True
-            for bell in list(self._sleepers):
-                bell.error = error
-                bell.ring()
+            for wakeup in list(self._sleepers):
+                wakeup.error = error
+                wakeup.ring()
         if moved:
             loop.call_soon(tick, 0)
         else:
             loop.call_later(0.005, tick, 0)
 
 
-class _Bell:
+class _Wakeup:
     def __init__(self, clock: VirtualClock, blocking: bool) -> None:
         self._clock = clock
         self._rung = False

@@ -80,24 +80,24 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
             self._feed.end("cut" if reply.broken else "eof")
 
     def __iter__(self) -> Iterator[bytes]:
-        bell = self._clock.bell(blocking=True)
-        self._feed.wake = bell.ring
+        wakeup = self._clock.bell(blocking=True)
+        self._feed.wake = wakeup.ring
         while (chunk := self._take()) is not None:
             if chunk:
                 yield chunk
             else:
-                bell.block(float("inf"), None)
+                wakeup.block(float("inf"), None)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        self._bell = self._clock.bell(blocking=False)
-        self._feed.wake = self._bell.ring
+        self._wakeup = self._clock.bell(blocking=False)
+        self._feed.wake = self._wakeup.ring
         return self
 
     async def __anext__(self) -> bytes:
         while (chunk := self._take()) is not None:
             if chunk:
                 return chunk
-            await self._bell.wait()
+            await self._wakeup.wait()
         raise StopAsyncIteration
 
     def _take(self) -> bytes | None:

@@ -1,6 +1,6 @@
 """The poll that all waiters on one session share.
 
-Nothing runs in the background. The board holds the reads that are due, and any waiter that is
+Nothing runs in the background. The poll holds the reads that are due, and any waiter that is
 awake claims one, makes it under its own deadline, and posts the answer to everyone who wants it.
 A waiter that times out or is cancelled gives its claim back, so it harms nobody.
 
@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 
 from .._api.retry import granted_delay, is_transient
 from .._api.session import SessionRef
-from .._io.clock import Bell, Deadline
+from .._io.clock import Deadline, Wakeup
 from .._io.port import Port
 from ..errors import ArkTasksError, ClientClosedError
 from ..models.tasks import Task
@@ -27,10 +27,10 @@ AFTER_CANCEL = 3.0
 
 
 @dataclass(eq=False)
-class Seat:
-    """One waiting call's place at the board."""
+class Waiter:
+    """One waiting call's place in the shared poll."""
 
-    bell: Bell
+    wakeup: Wakeup
     wanted: set[str] = field(default_factory=set)
     due: dict[str, None] = field(default_factory=dict)
     """The wanted ids that have a single read scheduled."""
@@ -40,27 +40,27 @@ class Seat:
 
 @dataclass
 class _Entry:
-    seats: list[Seat] = field(default_factory=list)
+    waiters: list[Waiter] = field(default_factory=list)
     task: Task | None = None
     due: float | None = None
     claimed: bool = False
 
 
-class Boards:
-    """One client's boards. A board lasts only while someone waits at it."""
+class SharedPolls:
+    """One client's polls, by session. A poll lasts only while someone waits on it."""
 
     def __init__(self, port: Port) -> None:
         self._port = port
-        self.open: dict[str, Board] = {}
+        self.open: dict[str, SharedPoll] = {}
         self.holds: dict[tuple[str, str], float] = {}
         """When a cancelled task may next be read, in order of that time."""
         port.on_reset.append(self.open.clear)
 
-    def join(self, session: SessionRef, seat: Seat, ids: Iterable[str]) -> "Board":
+    def join(self, session: SessionRef, waiter: Waiter, ids: Iterable[str]) -> "SharedPoll":
         with self._port.lock:
-            board = self.open.get(session.id) or Board(session, self)
-            board.add(seat, list(ids))
-            return board
+            poll = self.open.get(session.id) or SharedPoll(session, self)
+            poll.add(waiter, list(ids))
+            return poll
 
     def cancel_sent(self, session_id: str, task_id: str, *, ended: bool) -> None:
         """Move the task's next read: to now if it has ended, or else to 3 s from now."""
@@ -71,74 +71,74 @@ class Boards:
             self.holds.pop((session_id, task_id), None)
             if not ended:
                 self.holds[session_id, task_id] = now + AFTER_CANCEL
-            if board := self.open.get(session_id):
-                board.schedule(task_id, now if ended else now + AFTER_CANCEL)
+            if poll := self.open.get(session_id):
+                poll.schedule(task_id, now if ended else now + AFTER_CANCEL)
 
 
-class Board:
-    def __init__(self, session: SessionRef, boards: Boards) -> None:
+class SharedPoll:
+    def __init__(self, session: SessionRef, polls: SharedPolls) -> None:
         self._session = session
-        self._boards = boards
+        self._polls = polls
         self._port = session.port
-        self._pacer = session.caller.pacer
+        self._pacer = session.requester.pacer
         self._entries: dict[str, _Entry] = {}
-        self._seats: set[Seat] = set()
+        self._waiters: set[Waiter] = set()
         self._ticks = 0
         self._tick_at = math.inf
         self._listing = False
 
-    def add(self, seat: Seat, ids: list[str]) -> None:
+    def add(self, waiter: Waiter, ids: list[str]) -> None:
         now = self._port.now()
-        self._boards.open[self._session.id] = self
-        self._seats.add(seat)
+        self._polls.open[self._session.id] = self
+        self._waiters.add(waiter)
         if self._tick_at == math.inf:
             self._plan_tick()
         for task_id in ids:
-            seat.wanted.add(task_id)
+            waiter.wanted.add(task_id)
             entry = self._entries.setdefault(task_id, _Entry())
-            entry.seats.append(seat)
+            entry.waiters.append(waiter)
             if (hold := self._hold(task_id)) > now:
                 self.schedule(task_id, hold)
             elif entry.due is not None:
-                seat.due[task_id] = None
+                waiter.due[task_id] = None
             elif entry.task is not None:
-                seat.inbox.append((task_id, entry.task))
+                waiter.inbox.append((task_id, entry.task))
             elif len(ids) == 1:
                 self.schedule(task_id, now)
             else:
                 self._tick_at = now
 
-    def drop(self, seat: Seat, ids: Iterable[str]) -> None:
+    def drop(self, waiter: Waiter, ids: Iterable[str]) -> None:
         with self._port.lock:
-            for task_id in seat.wanted.intersection(ids):
-                seat.wanted.discard(task_id)
-                seat.due.pop(task_id, None)
-                seats = self._entries[task_id].seats
-                seats.remove(seat)
-                if not seats:
+            for task_id in waiter.wanted.intersection(ids):
+                waiter.wanted.discard(task_id)
+                waiter.due.pop(task_id, None)
+                waiters = self._entries[task_id].waiters
+                waiters.remove(waiter)
+                if not waiters:
                     del self._entries[task_id]
-            if not seat.wanted:
-                self._seats.discard(seat)
-            if not self._seats and self._boards.open.get(self._session.id) is self:
-                del self._boards.open[self._session.id]
+            if not waiter.wanted:
+                self._waiters.discard(waiter)
+            if not self._waiters and self._polls.open.get(self._session.id) is self:
+                del self._polls.open[self._session.id]
 
     def schedule(self, task_id: str, due: float | None) -> None:
         if entry := self._entries.get(task_id):
             entry.due = due
-            for seat in entry.seats:
+            for waiter in entry.waiters:
                 if due is None:
-                    seat.due.pop(task_id, None)
+                    waiter.due.pop(task_id, None)
                 else:
-                    seat.due[task_id] = None
-                seat.bell.ring()
+                    waiter.due[task_id] = None
+                waiter.wakeup.ring()
 
-    async def work(self, seat: Seat, until: float, deadline: Deadline) -> None:
+    async def work(self, waiter: Waiter, until: float, deadline: Deadline) -> None:
         """Make one read that is due, or wait until there may be one."""
         now = self._port.check(deadline)
         with self._port.lock:
-            if seat.inbox:
+            if waiter.inbox:
                 return
-            task_id, entry, next_due = self._claim(seat, now)
+            task_id, entry, next_due = self._claim(waiter, now)
             tick = entry is None and not self._listing and now >= self._tick_at
             if tick:
                 self._listing = True
@@ -149,11 +149,11 @@ class Board:
         elif tick:
             await self._tick(deadline)
         else:
-            await self._port.wait(seat.bell, min(next_due, until), deadline)
+            await self._port.wait(waiter.wakeup, min(next_due, until), deadline)
 
-    def _claim(self, seat: Seat, now: float) -> tuple[str, _Entry | None, float]:
+    def _claim(self, waiter: Waiter, now: float) -> tuple[str, _Entry | None, float]:
         next_due = math.inf
-        for task_id in seat.due:
+        for task_id in waiter.due:
             entry = self._entries[task_id]
             if entry.due is not None and not entry.claimed:
                 if entry.due <= now:
@@ -206,13 +206,13 @@ class Board:
                 if fault is None:
                     self._apply(ids, listed)
                 else:
-                    for seat in self._seats:
-                        seat.inbox.append((None, copy.copy(fault)))
+                    for waiter in self._waiters:
+                        waiter.inbox.append((None, copy.copy(fault)))
         finally:
             with self._port.lock:
                 self._listing = False
-                for seat in list(self._seats):
-                    seat.bell.ring()
+                for waiter in list(self._waiters):
+                    waiter.wakeup.ring()
 
     def _apply(self, ids: list[str], listed: dict[str, Task]) -> None:
         for task_id in ids:
@@ -226,18 +226,18 @@ class Board:
     def _post(self, task_id: str, entry: _Entry, news: Task | ArkTasksError) -> None:
         if isinstance(news, Task):
             entry.task = news
-        for seat in entry.seats:
-            # A seat whose caller is busy elsewhere needs to hear of changes only.
-            if len(seat.inbox) < 8 * len(seat.wanted) or (isinstance(news, Task) and news.done):
-                seat.inbox.append((task_id, news if isinstance(news, Task) else copy.copy(news)))
+        for waiter in entry.waiters:
+            # A waiter whose caller is busy elsewhere needs to hear of changes only.
+            if len(waiter.inbox) < 8 * len(waiter.wanted) or (isinstance(news, Task) and news.done):
+                waiter.inbox.append((task_id, news if isinstance(news, Task) else copy.copy(news)))
         if isinstance(news, Task) and news.done:
-            for seat in list(entry.seats):
-                seat.bell.ring()
-                self.drop(seat, [task_id])
+            for waiter in list(entry.waiters):
+                waiter.wakeup.ring()
+                self.drop(waiter, [task_id])
 
     def _plan_tick(self, after: Task | ArkTasksError | None = None) -> None:
         asked = granted_delay(after) if isinstance(after, ArkTasksError) else 0
         self._tick_at = self._port.now() + max(self._pacer.interval(self._ticks), asked)
 
     def _hold(self, task_id: str) -> float:
-        return self._boards.holds.get((self._session.id, task_id), -math.inf)
+        return self._polls.holds.get((self._session.id, task_id), -math.inf)

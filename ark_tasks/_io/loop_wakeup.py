@@ -1,11 +1,11 @@
-"""The real clock's bell for asyncio tasks."""
+"""The real clock's wake-up for asyncio tasks."""
 
 import asyncio
 import math
 import time
 
 
-class LoopBell:
+class LoopWakeup:
     def __init__(self) -> None:
         self._rung = False
         self._waiter: asyncio.Future[None] | None = None

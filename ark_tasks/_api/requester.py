@@ -52,7 +52,7 @@ def encode_body(value: object) -> bytes:
     return data
 
 
-class Caller:
+class Requester:
     def __init__(
         self,
         port: Port,
