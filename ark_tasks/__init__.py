@@ -7,11 +7,13 @@ from ._version import __version__
 
 if TYPE_CHECKING:
     from ._api.config import BYTEPLUS_URL, VOLCENGINE_URL
-    from ._async import AsyncArkTasks, AsyncSession
+    from ._async import AsyncArkTasks
     from ._async_iterators import AsyncEventStream, AsyncListing, AsyncTurnStream
+    from ._async_session import AsyncSession
     from ._io.clock import Clock
-    from ._sync import ArkTasks, Session
+    from ._sync import ArkTasks
     from ._sync_iterators import EventStream, Listing, TurnStream
+    from ._sync_session import Session
     from .errors import (
         APIError,
         ArkTasksError,
@@ -212,6 +214,7 @@ _HOMES = (
     "models.sessions",
     "models.checkpoint",
     "_sync",
+    "_sync_iterators",
     "models.events",
     "models.previews",
     "models.turns",
@@ -220,7 +223,7 @@ _HOMES = (
 if not TYPE_CHECKING:  # Hidden from type checkers, so that they still catch a misspelt name.
 
     def __getattr__(name):
-        homes = ("_async",) if name.startswith("Async") else _HOMES
+        homes = ("_async", "_async_iterators") if name.startswith("Async") else _HOMES
         for home in homes if name in __all__ else ():
             if hasattr(module := import_module(f".{home}", __name__), name):
                 globals()[name] = getattr(module, name)

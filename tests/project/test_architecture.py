@@ -15,7 +15,7 @@ LAYERS = [
     {"_tasks"},
     {"_events"},
     {"_turns"},
-    {"_sync", "_async", "_sync_iterators", "_async_iterators"},
+    {"_sync", "_async", "_sync_session", "_async_session", "_sync_iterators", "_async_iterators"},
     {"__init__"},
     {"background", "testing"},
     {"cli"},

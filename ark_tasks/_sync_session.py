@@ -1,0 +1,317 @@
+"""A session of the sync client. It only delegates, and `_async_session.py` mirrors it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from ._api.session import SessionRef
+from ._io.blocking import run
+from ._sync_iterators import EventStream, Listing, TurnStream, completions
+from ._tasks import cancelling, outputs, reading
+from ._tasks.downloads import Download
+from ._tasks.waiting import Completions
+from .models.base import Content
+from .models.sessions import OutputFile, SessionInfo
+from .models.tasks import CancelResult, Task
+
+if TYPE_CHECKING:
+    from ._sync import ArkTasks
+    from ._turns.conversation import Conversation
+    from .models.checkpoint import Checkpoint
+    from .models.events import Event
+    from .models.turns import Turn
+
+
+class Session:
+    """One session: its tasks, events and turns. Get it from the client's `session()`.
+
+    Every `timeout` here is a deadline for the whole call, and never cancels a task.
+    """
+
+    def __init__(self, client: ArkTasks, session_id: str) -> None:
+        self._ref = SessionRef(client._requester, session_id)
+        self._polls = client._polls
+        self._answers = client._answers
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.id!r})"
+
+    @property
+    def id(self) -> str:
+        """The session's id."""
+        return self._ref.id
+
+    def info(self) -> SessionInfo:
+        """Read the session's record."""
+        return run(self._ref.info())
+
+    def get_task(self, task_id: str | Task) -> Task:
+        """Read one task, with its result if it has one."""
+        return run(reading.get_task(self._ref, reading.id_of(task_id)))
+
+    def list_tasks(
+        self,
+        *,
+        state: str | Iterable[str] | None = None,
+        thread_id: str | None = None,
+        page_size: int = 50,
+        cursor: int | None = None,
+    ) -> Listing[Task, int]:
+        """The session's tasks, newest first, each once, read lazily. They have no `result`.
+
+        Raises:
+            ValueError: A state is misspelt. The service would answer with an empty list.
+        """
+        states = reading.check_states(state)
+        return Listing(
+            lambda: reading.walk_tasks(
+                self._ref, states=states, thread_id=thread_id, page_size=page_size, cursor=cursor
+            )
+        )
+
+    def wait_for(
+        self,
+        task_id: str | Task,
+        *,
+        timeout: float | None = None,
+        on_update: Callable[[Task], object] | None = None,
+    ) -> Task:
+        """Wait until the task has ended and return it, whether or not it succeeded.
+
+        Polling goes on through `unknown`, new states, 429, 5xx and network faults. It stops with
+        the last error if the host was never reached, or after ten minutes without a good read.
+        `on_update` is called with the task when it is first read, and on each change of state.
+
+        Raises:
+            WaitTimeoutError: `timeout` seconds passed. The task is left running.
+        """
+        waiting = Completions(self._ref, self._polls, [task_id], timeout, on_update)
+        return (run(waiting.all()))[0]
+
+    def as_completed(
+        self,
+        ids: Iterable[str | Task] | None = None,
+        *,
+        timeout: float | None = None,
+        on_update: Callable[[Task], object] | None = None,
+    ) -> Iterator[Task]:
+        """Give each task, with its result, as it ends. `None` means all that are unfinished.
+
+        Raises:
+            WaitTimeoutError: `timeout` seconds passed. Its `pending` names those left.
+        """
+        return completions(Completions(self._ref, self._polls, ids, timeout, on_update))
+
+    def wait_for_all(
+        self,
+        ids: Iterable[str | Task] | None = None,
+        *,
+        timeout: float | None = None,
+        on_update: Callable[[Task], object] | None = None,
+    ) -> list[Task]:
+        """Wait for all the tasks, and return them in the order asked. See `as_completed`."""
+        return run(Completions(self._ref, self._polls, ids, timeout, on_update).all())
+
+    def cancel(self, task_id: str | Task) -> CancelResult:
+        """Ask once for a cancel. The task may not stop, so read the result's `outcome`.
+
+        After `accepted`, any wait for the task on this client next reads it 3 seconds later.
+        """
+        return run(cancelling.cancel(self._ref, self._polls, reading.id_of(task_id)))
+
+    def cancel_and_wait(self, task_id: str | Task, *, timeout: float | None = None) -> CancelResult:
+        """Cancel, wait for the real ending, and report what happened.
+
+        An accepted cancel whose task succeeded anyway is `already_finished`. A refusal is waited
+        out and stays `refused`.
+
+        Raises:
+            WaitTimeoutError: `timeout` seconds passed before the task ended.
+        """
+        name = reading.id_of(task_id)
+        return run(cancelling.cancel_and_wait(self._ref, self._polls, name, timeout))
+
+    def cancel_all(
+        self, ids: Iterable[str | Task] | None = None, *, timeout: float | None = None
+    ) -> list[CancelResult]:
+        """Cancel these tasks, or else all unfinished ones and newcomers for up to three passes.
+
+        It waits for accepted cancels but not for refused ones. One failure (outcome `error`) does
+        not stop the rest, and at the deadline those left are `unconfirmed`.
+        """
+        return run(cancelling.CancelAll(self._ref, self._polls, timeout).run(reading.ids_of(ids)))
+
+    def list_events(
+        self,
+        *,
+        types: str | Iterable[str] | None = None,
+        order: Literal["asc", "desc"] = "asc",
+        since: datetime | None = None,
+        until: datetime | None = None,
+        page_size: int = 200,
+    ) -> Listing[Event, str]:
+        """The stored events, each once, read lazily. History can trail the live stream.
+
+        `since` and `until` are inclusive, and need a time zone.
+        """
+        return Listing(self._talk.history(types, order, since, until, page_size))
+
+    def stream_events(
+        self,
+        *,
+        start: Literal["now", "beginning"] | Checkpoint = "now",
+        types: str | Iterable[str] | None = None,
+        previews: bool = False,
+        timeout: float | None = None,
+        stall_timeout: float = 45,
+        history_lag: float = 60,
+    ) -> EventStream:
+        """Follow the session: each event once, with no gap, across disconnects and restarts.
+
+        It subscribes when its `with` block is entered, and ends when the session does.
+
+        Args:
+            start: `"now"` may include events that history had not yet stored.
+            types: Hand over only these types.
+            previews: Also hand over pieces of messages as they are written.
+            timeout: A deadline for the whole stream.
+            stall_timeout: Reconnect after this much silence. Heartbeats come every 15 s.
+            history_lag: The promise holds while history trails the stream by less than this.
+
+        Raises:
+            StreamLostError: Reconnecting met a lasting fault. It has the checkpoint.
+            WaitTimeoutError: `timeout` seconds passed. It has the checkpoint.
+            InvalidCheckpointError: The checkpoint is from another session.
+        """
+        stream = self._talk.stream(start, types, previews, timeout, stall_timeout, history_lag)
+        return EventStream(stream)
+
+    def send_message(self, content: Content, *, system: str | None = None) -> Event:
+        """Send a message, never twice, and return its receipt.
+
+        `content` is text or content blocks. `system` stays in force for the whole session.
+
+        Raises:
+            DeliveryUnknownError: The outcome was unclear, and history does not show the message.
+            ConflictError: The session's queue is full.
+            ValueError: The content is empty, or the request would pass 10 MiB.
+        """
+        return run(self._talk.send_message(content, system))
+
+    def interrupt(self) -> Event:
+        """Stop the turn, discard queued messages, and try to cancel every task.
+
+        The agent is not woken when those tasks end. Wait for idle, then send a new message.
+        """
+        return run(self._talk.interrupt())
+
+    def confirm_tool(
+        self, tool_use_id: str, *, allow: bool, deny_message: str | None = None
+    ) -> Event:
+        """Allow or deny a tool call from a turn's `pending_event_ids`."""
+        return run(self._talk.confirm(tool_use_id, allow, deny_message))
+
+    def send_events(self, events: Sequence[Mapping[str, object]]) -> list[Event]:
+        """Send any inputs in one request, never twice, and return their receipts."""
+        return run(self._talk.send(events))
+
+    def run_turn(
+        self,
+        content: Content,
+        *,
+        system: str | None = None,
+        timeout: float | None = None,
+        wait_for_tasks: bool = True,
+        history_lag: float = 60,
+    ) -> Turn:
+        """Send a message and follow the agent's work on it to the end. Check the `outcome`.
+
+        With `wait_for_tasks`, the turn lasts until its tasks have ended and the agent has
+        followed up on them. The message is never sent twice.
+
+        Raises:
+            WaitTimeoutError: `timeout` seconds passed. Pass its `message_id` to `follow_turn`.
+            DeliveryUnknownError: The session stayed idle with no sign of the message.
+            StreamLostError: A lasting fault came after the send. It has the `message_id`.
+        """
+        return run(self._talk.new_turn(content, system, timeout, wait_for_tasks, history_lag).run())
+
+    def stream_turn(
+        self,
+        content: Content,
+        *,
+        system: str | None = None,
+        timeout: float | None = None,
+        wait_for_tasks: bool = True,
+        previews: bool = False,
+        history_lag: float = 60,
+    ) -> TurnStream:
+        """`run_turn`, giving the turn's events and a `TaskUpdate` for each change of a task.
+
+        The message is sent when the `with` block is entered.
+        """
+        turn = self._talk.new_turn(content, system, timeout, wait_for_tasks, history_lag, previews)
+        return TurnStream(turn)
+
+    def follow_turn(
+        self,
+        message_id: str,
+        *,
+        timeout: float | None = None,
+        wait_for_tasks: bool = True,
+        history_lag: float = 60,
+    ) -> Turn:
+        """Follow the turn of a message that was already sent. It sends nothing.
+
+        Use it after a restart, a timeout, a `DeliveryUnknownError` or a tool confirmation.
+        """
+        return run(self._talk.old_turn(message_id, timeout, wait_for_tasks, history_lag).run())
+
+    def list_outputs(self, wait: float = 0, *, at_least: int = 1) -> list[OutputFile]:
+        """The files that the agent delivered, newest first.
+
+        They are registered late, so `wait` gives them that long to number `at_least`.
+        """
+        return run(outputs.list_outputs(self._ref, wait, at_least))
+
+    def download_video(
+        self,
+        task: str | Task,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        on_progress: Callable[[int, int | None], object] | None = None,
+    ) -> Path:
+        """Save a task's video to a file or into a folder, whole or not at all.
+
+        `on_progress` is called with the bytes so far, and the total if it is known.
+
+        Raises:
+            DownloadError: There is no link, or it has expired.
+            FileExistsError: The file exists and `overwrite` is false.
+        """
+        download = Download(self._ref.requester, path, overwrite, on_progress)
+        return run(outputs.download_video(self._ref, task, download))
+
+    def download_output(
+        self,
+        file: str | OutputFile,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        on_progress: Callable[[int, int | None], object] | None = None,
+    ) -> Path:
+        """Save a delivered file, as `download_video` does. Its name cannot leave the folder."""
+        download = Download(self._ref.requester, path, overwrite, on_progress)
+        return run(outputs.download_output(self._ref, file, download))
+
+    @cached_property
+    def _talk(self) -> Conversation:
+        from ._turns.conversation import Conversation
+
+        return Conversation(self._ref, self._answers)
