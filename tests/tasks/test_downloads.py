@@ -92,7 +92,10 @@ def test_a_link_must_be_http(session, remote, tmp_path):
     [
         ("报告 1.txt", "报告 1.txt"),
         ("../../up.txt", "up.txt"),
-        ("/tmp/abs.txt", "abs.txt"),
+        ("/tmp/abs.txt", "tmp/abs.txt"),
+        ("a/../../../b/./c.txt", "a/b/c.txt"),
+        (".git/hooks/pre-commit", "_.git/hooks/pre-commit"),
+        ("C:\\x\\y.txt", "C_/x/y.txt"),
         ("..\\..\\win.txt", "win.txt"),
         ("..", "output"),
         (".bashrc", "_.bashrc"),
