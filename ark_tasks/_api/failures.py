@@ -21,7 +21,8 @@ from ..errors import (
     RateLimitError,
     ServerError,
 )
-from .config import Key
+from .config import BYTEPLUS_URL, Key
+from .retry import is_unclear
 
 _CLASSES: dict[int, type[APIError]] = {
     400: BadRequestError,
@@ -34,22 +35,37 @@ _CLASSES: dict[int, type[APIError]] = {
     429: RateLimitError,
 }
 
-_ADVICE: dict[str | int, str] = {
+_MCP_CREDENTIAL = "This is about an MCP server's credential, not the API key. Renew that one."
+_TOO_LARGE = "Pass large content by URL or file id."
+_ADVICE = {
+    "InvalidAction": "The present state does not allow this. Try again once it has changed.",
     "RequiresActionRejected": (
         "A tool call awaits an answer, and nothing was stored. Answer it with confirm_tool() or "
         "send_events(), then send again."
     ),
+    "MissingHeader": "The key was sent, so check whether a proxy drops the Authorization header.",
+    "MCPInvalidCredential": _MCP_CREDENTIAL,
+    "MCPNeedsReauth": _MCP_CREDENTIAL,
+    "AccessDenied": "Check what the key is allowed to use.",
+    "AccountOverdueError": "The account is overdue. Settle it in the Ark console.",
     "OperationDenied.SessionTerminated": (
         "The session has ended and takes no more input. Start another with create_session()."
     ),
+    "InvalidSession.NotFound": "The id is wrong, or the session is deleted or not this account's.",
     "ManagedAgentNotOpen": "Activate Managed Agents in the Ark console.",
+    "SessionBusy": "Let the session go idle before you try again.",
+    "RequestTooLarge": _TOO_LARGE,
+    "RequestBodyTooLarge": _TOO_LARGE,
+    "UpstreamUnavailable": "The agent's MCP server or its identity provider did not answer.",
+    "MCPInvalidResponse": "The agent's MCP server gave a reply that the service cannot use.",
     "SessionQuotaExceeded": "Waiting will not help. Delete or archive some sessions.",
-    401: "Check the key. A BytePlus key needs base_url=BYTEPLUS_URL.",
-    409: "The session may be busy or its queue full. Let it go idle before you try again.",
+    "SetLimitExceeded": "A limit set on the account is used up. Raise it in the Ark console.",
+    "QuotaExceeded": "A short wait will not help. Check the account's quota in the Ark console.",
 }
 
 
-def failure(what: str, reply: Reply, key: Key, wall_time: float) -> ArkTasksError:
+def failure(what: str, reply: Reply, key: Key, wall_time: float, base_url: str) -> ArkTasksError:
+    """`what` is the request's method and path."""
     status = reply.status
     if status < 400:
         return InvalidResponseError(
@@ -64,12 +80,12 @@ def failure(what: str, reply: Reply, key: Key, wall_time: float) -> ArkTasksErro
     parts = [
         f"{what} failed with HTTP {status}{f' {code}' if code else ''}:",
         message[:500].rstrip(".") + "." if message else "no reason was given.",
-        _ADVICE.get(code) or _ADVICE.get(status),
+        _ADVICE.get(code) or _general_advice(what, status, code, base_url),
         f"(request id {request_id})" if request_id and request_id not in message[:500] else None,
     ]
     text = " ".join(filter(None, parts))
     cls = ServerError if status >= 500 else _CLASSES.get(status, APIError)
-    return cls(
+    error = cls(
         "".join(char if char.isprintable() else " " for char in text),
         status_code=status,
         code=code,
@@ -77,6 +93,24 @@ def failure(what: str, reply: Reply, key: Key, wall_time: float) -> ArkTasksErro
         request_id=request_id,
         retry_after=retry_after(reply, wall_time),
     )
+    if is_unclear(error) and not what.startswith(("GET ", "HEAD ")):
+        error.args = (f"{error} It may have taken effect.",)
+    return error
+
+
+def _general_advice(what: str, status: int, code: str, base_url: str) -> str | None:
+    """For a code that has no advice of its own. A code that we do not know may mean anything."""
+    if status == 401 and code in ("", "AuthenticationError"):
+        if base_url == BYTEPLUS_URL:
+            return "Check the key. A Volcengine key needs base_url=VOLCENGINE_URL."
+        return "Check the key. A BytePlus key needs base_url=BYTEPLUS_URL."
+    if status in (404, 405) and not code.endswith(".NotFound") and not base_url.endswith("/api/v3"):
+        return "Check the base URL: Ark's ends in /api/v3, and this one does not."
+    if status == 407:
+        return "The proxy wants a user name and password. Put them in its URL."
+    if status == 409 and what.endswith("/events"):
+        return "The session may be busy or its queue full. Let it go idle before you try again."
+    return None
 
 
 def _read_error(body: str) -> tuple[str, str]:

@@ -75,7 +75,7 @@ class Requester:
         )
         self.base_url = base_url_from(base_url)
         self.reached = False
-        """The host has answered at least once, so the base URL is not simply wrong."""
+        """The service or its gateway has answered, so the base URL is not simply wrong."""
 
     def deadline(self, timeout: float | None, purpose: str) -> Deadline:
         return Deadline(self.port.now(), check_timeout(timeout), purpose)
@@ -96,6 +96,7 @@ class Requester:
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
         once: bool = False,
+        may_be_empty: bool = False,
     ) -> Reply:
         """A successful reply. With `once`, retrying is left to the caller."""
 
@@ -103,6 +104,9 @@ class Requester:
             request = self._build(method, path, params, body, headers)
             reply = await self.port.fetch(request, self.timeout, deadline)
             self._check(method, path, reply)
+            if method == "GET" and not _is_object(reply.body) and (reply.body or not may_be_empty):
+                # Callers parse later. A proxy's page must fail here, where it is tried again.
+                parse(_ANY_JSON.validate_json, reply, f"GET {path}")
             return reply
 
         if once:
@@ -112,8 +116,11 @@ class Requester:
     async def get(
         self, model: type[ModelT], path: str, deadline: Deadline = NEVER, *, once: bool = False
     ) -> ModelT:
-        reply = await self.call("GET", path, deadline, once=once)
-        return parse(model.model_validate_json, reply, f"GET {path}")
+        async def attempt() -> ModelT:
+            reply = await self.call("GET", path, deadline, once=True)
+            return parse(model.model_validate_json, reply, f"GET {path}")
+
+        return await (attempt() if once else self.retrying(attempt, deadline))
 
     async def subscribe(self, path: str, params: Params | None, deadline: Deadline) -> Channel:
         """Make one attempt to open an event stream."""
@@ -147,7 +154,7 @@ class Requester:
         merged: dict[str, list[str]] = {}
         for name, item in query:
             merged.setdefault(name, []).append(item)
-        reply = await self.call(method, path, params=merged, body=body)
+        reply = await self.call(method, path, params=merged, body=body, may_be_empty=True)
         return parse(_ANY_JSON.validate_json, reply, f"{method} {path}") if reply.body else None
 
     def _build(
@@ -178,10 +185,11 @@ class Requester:
             raise ValueError(f"The request cannot be put in a URL: {error}") from None
 
     def _check(self, method: str, path: str, reply: Reply) -> None:
-        self.reached = True
+        self.reached = self.reached or _is_from_an_api(reply)
         log.debug("%s %s: HTTP %d", method, path, reply.status)
         if reply.status >= 300:
-            error = failure(f"{method} {path}", reply, self._key, self.port.clock.time())
+            now = self.port.clock.time()
+            error = failure(f"{method} {path}", reply, self._key, now, self.base_url)
             if isinstance(error, APIError) and is_throttled(error):
                 self.pacer.throttled(error.retry_after)
             raise error
@@ -197,6 +205,16 @@ def parse(validate: Callable[[bytes], T], reply: Reply, what: str) -> T:
         page = "It is an HTML page. " if reply.body.lstrip()[:1] == b"<" else ""
         advice = f"{page}Its content type is {kind!r}. Check the base URL and any proxy."
         raise InvalidResponseError(f"{error} {advice}", cause=error.cause) from None
+
+
+def _is_from_an_api(reply: Reply) -> bool:
+    """Any web server gives pages, redirects and 404s. A 429 or 5xx page is a gateway's."""
+    return reply.status == 429 or reply.status >= 500 or _is_object(reply.body)
+
+
+def _is_object(body: bytes) -> bool:
+    """Whether it looks like a JSON object, at a cost that does not grow with its size."""
+    return body[:16].lstrip().startswith(b"{") and body[-16:].rstrip().endswith(b"}")
 
 
 def _without_none(params: Params) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The one place that decides what is tried again."""
 
 import logging
+import re
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -18,6 +19,13 @@ log = logging.getLogger("ark_tasks")
 LONGEST_PAUSE = 600.0
 """The most that a wait or a stream pauses after a fault, whatever the service asks."""
 _LASTING_429 = ("SessionQuotaExceeded", "SetLimitExceeded", "QuotaExceeded")
+_STRAY_REPLIES = ("not_json", "not_a_stream", "shape", "redirect")
+_UNDONE = {
+    "SideEffectFailed": re.compile(r"POST /sessions/[^/ ]+/events "),
+    "ManagedAgentsUnavailable": re.compile(r"POST /sessions "),
+}
+"""Server errors that come before any effect. The vendor says so of one request each, and an
+`APIError`'s text starts with its request."""
 
 
 def is_throttled(error: BaseException) -> bool:
@@ -29,18 +37,26 @@ def is_throttled(error: BaseException) -> bool:
     )
 
 
+def is_stray(error: BaseException) -> bool:
+    """Whether the reply is not in the service's form, as when a proxy or sign-in page answers."""
+    if isinstance(error, InvalidResponseError):
+        return error.cause in _STRAY_REPLIES
+    return isinstance(error, APIError) and not error.code and error.message.startswith("<")
+
+
 def is_transient(error: BaseException) -> bool:
     """Whether a read that met this may succeed later."""
     if isinstance(error, TransportError):
         return "CERTIFICATE_VERIFY_FAILED" not in str(error)
     if isinstance(error, DownloadError):
-        return (status := error.status_code or 0) in (408, 429) or status >= 500
-    return isinstance(error, APIError) and (
-        error.status_code in (408, 425)
-        or error.status_code >= 500
-        or (error.status_code == 424 and error.code == "UpstreamUnavailable")
-        or is_throttled(error)
-    )
+        return error.status_code is not None and (
+            error.status_code == 429 or _was_cut_short(error.status_code)
+        )
+    if isinstance(error, APIError) and (
+        _was_cut_short(error.status_code) or error.code == "UpstreamUnavailable"
+    ):
+        return True
+    return is_stray(error) or _was_put_off(error)
 
 
 def is_unclear(error: BaseException) -> bool:
@@ -49,8 +65,10 @@ def is_unclear(error: BaseException) -> bool:
         return error.maybe_sent
     if isinstance(error, InvalidResponseError):
         return error.cause != "redirect"
-    return isinstance(error, APIError) and (
-        error.status_code in (408, 499) or error.status_code >= 500
+    return (
+        isinstance(error, APIError)
+        and _was_cut_short(error.status_code)
+        and not _was_put_off(error)
     )
 
 
@@ -58,7 +76,21 @@ def may_resend(error: BaseException) -> bool:
     """Whether a write that met this certainly had no effect, and may succeed later."""
     if isinstance(error, TransportError):
         return not error.maybe_sent and is_transient(error)
-    return isinstance(error, APIError) and (error.status_code == 425 or is_throttled(error))
+    return _was_put_off(error)
+
+
+def _was_cut_short(status: int) -> bool:
+    """Someone on the way failed or gave up, and does not say how far the request had got."""
+    return status in (408, 499) or status >= 500
+
+
+def _was_put_off(error: BaseException) -> bool:
+    """The service says that it did nothing, and that a later try may do."""
+    if not isinstance(error, APIError):
+        return False
+    if error.code in _UNDONE:
+        return _UNDONE[error.code].match(str(error)) is not None
+    return error.status_code == 425 or is_throttled(error)
 
 
 def asked_delay(error: BaseException | None) -> float:

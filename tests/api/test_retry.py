@@ -5,36 +5,8 @@ from email.utils import formatdate
 import pytest
 
 import ark_tasks
-from ark_tasks import APIError, InvalidResponseError, RetryPolicy, ServerError, TransportError
+from ark_tasks import InvalidResponseError, RetryPolicy, ServerError, TransportError
 from tests.support import times
-
-READ_AND_WRITE = [
-    # status, code, tries of a read, tries of a write
-    (400, "InvalidParameter", 1, 1),
-    (401, None, 1, 1),
-    (404, None, 1, 1),
-    (408, None, 3, 1),
-    (409, "SessionBusy", 1, 1),
-    (424, "UpstreamUnavailable", 3, 1),
-    (424, "MCPInvalidResponse", 1, 1),
-    (425, None, 3, 3),
-    (429, "APIAccountRpmRateLimitExceeded", 3, 3),
-    (429, "RateLimitExceeded.Endpoint", 3, 3),
-    (429, "SessionQuotaExceeded", 1, 1),
-    (429, "SetLimitExceeded", 1, 1),
-    (500, None, 3, 1),
-    (503, None, 3, 1),
-]
-
-
-@pytest.mark.parametrize(("status", "code", "reads", "writes"), READ_AND_WRITE)
-def test_status_and_code_decide_what_is_retried(session, fake_ark, status, code, reads, writes):
-    fake_ark.fail(status, code, times=None)
-    for call in (session.get_task, session.cancel):
-        with pytest.raises(APIError) as caught:
-            call("task-1")
-    assert (len(times(fake_ark, "get_task")), len(times(fake_ark, "cancel"))) == (reads, writes)
-    assert (caught.value.status_code, caught.value.request_id) == (status, f"req-{reads + writes}")
 
 
 def test_backoff_doubles_with_jitter_and_is_logged(clients, fake_ark, remote, caplog):

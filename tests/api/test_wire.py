@@ -177,7 +177,7 @@ def test_the_key_follows_no_redirect_whatever_the_callers_client_says(clients, r
         with pytest.raises(InvalidResponseError, match="redirect"):
             client.session("sesn-1").info()
         client.close()
-    assert [call.request.url.host for call in respx_mock.calls] == ["ark.test"] * 2
+    assert [call.request.url.host for call in respx_mock.calls] == ["ark.test"] * 6
     headers = respx_mock.calls.last.request.headers
     assert (headers["authorization"], headers["x-trace"]) == (f"Bearer {KEY}", "1")
     assert not http.is_closed
