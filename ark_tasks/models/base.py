@@ -41,7 +41,8 @@ class ContentBlock(Model):
     Fields of the other kinds, such as `source`, are kept in `model_extra`.
     """
 
-    type: str
+    type: str = ""
+    """Empty if the service sent none. The block's `text` then counts as text."""
     text: str = ""
 
 
@@ -59,7 +60,7 @@ class Page(Generic[ItemT, CursorT]):
 
 
 def text_of(blocks: Iterable[ContentBlock]) -> str:
-    return "".join([block.text for block in blocks if block.type == "text"])
+    return "".join([block.text for block in blocks if block.type in ("text", "")])
 
 
 def without_nulls(data: Any) -> Any:

@@ -48,14 +48,14 @@ class Checkpoint:
 
     @classmethod
     def parse(cls, token: str) -> "Checkpoint":
-        """Read a token. Spaces and line ends around it are ignored.
+        """Read a token. A byte order mark, and spaces and line ends around it, are ignored.
 
         Raises:
             InvalidCheckpointError: It is damaged, over 16 MiB, or in a newer format.
         """
         if not isinstance(token, str):
             raise TypeError(f"A checkpoint token is a str, not {type(token).__name__}.")
-        token = token.strip()
+        token = token.strip().removeprefix("\ufeff").lstrip()
         if len(token) > MAX_TOKEN:
             raise InvalidCheckpointError("The checkpoint token is over the limit of 16 MiB.")
         prefix = _PREFIX.match(token)

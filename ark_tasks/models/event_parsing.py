@@ -19,12 +19,18 @@ CLASSES: dict[str, type[Event]] = {
 }
 
 
+def _without_any_nulls(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _without_any_nulls(value) for key, value in without_nulls(data).items()}
+    return [_without_any_nulls(item) for item in data] if isinstance(data, list) else data
+
+
 def _tidy_or_unknown(data: Any) -> Event:
     """The slow path. Accepts `null` for an absent field, and `input` as a JSON string."""
     kind = data.get("type") if isinstance(data, dict) else None
     if isinstance(kind, str) and kind in CLASSES:
-        tidy = {key: without_nulls(value) for key, value in without_nulls(data).items()}
         with contextlib.suppress(ValueError, ValidationError, RecursionError):
+            tidy = _without_any_nulls(data)
             if "input" in tidy:
                 given = data["input"]
                 tidy["input"] = json.loads(given) if isinstance(given, str) else given

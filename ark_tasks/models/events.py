@@ -4,8 +4,9 @@ Fields are strict and unknown ones are kept, so that a model can give back what 
 """
 
 import copy
+from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import (
     AwareDatetime,
@@ -19,6 +20,7 @@ from pydantic import (
     model_serializer,
     model_validator,
 )
+from pydantic_core import to_jsonable_python
 
 from .base import ContentBlock, Model, OpenEnum, text_of
 
@@ -59,6 +61,16 @@ class Event(Model):
             return copy.deepcopy(self.__pydantic_private__)
         return self.model_dump(mode="json", exclude_unset=True)
 
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A copy, whose `to_dict()` shows the updated fields in place of those that were sent."""
+        update = update or {}
+        stale = {"processed_at_text": None} if "processed_at" in update else {}
+        copied = super().model_copy(update={**update, **stale}, deep=deep)
+        if update and self.__pydantic_private__:
+            changed = copied.model_dump(mode="json", include=set(update), exclude_unset=True)
+            object.__setattr__(copied, "__pydantic_private__", self.__pydantic_private__ | changed)
+        return copied
+
 
 class UnknownEvent(Event):
     """An event of a type that we do not know, or of a known type with an unexpected shape.
@@ -85,6 +97,12 @@ class UnknownEvent(Event):
     def _unwrap(self) -> dict[str, Any]:
         return self.payload
 
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A copy, with the updated fields in its `payload` too."""
+        fields = dict(update or {})
+        payload = fields.pop("payload", self.payload) | to_jsonable_python(fields)
+        return super().model_copy(update=fields | {"payload": payload}, deep=deep)
+
 
 _MOMENT: TypeAdapter[datetime] = TypeAdapter(AwareDatetime, config={"defer_build": True})
 
@@ -99,7 +117,7 @@ class _WithContent(Event):
 
 
 class _ToolCall(Event):
-    name: str
+    name: str = ""
     input: dict[str, Any] = Field(default_factory=dict)
     evaluated_permission: str | None = None
     """`allow`, `ask` or `deny`."""
@@ -130,14 +148,14 @@ class StopType(OpenEnum):
 class StopReason(Model):
     """Why work stopped, and which tool calls await an answer."""
 
-    type: StopType
+    type: StopType = StopType("")
     event_ids: list[str] = Field(default_factory=list)
 
 
 class RetryStatus(Model):
     """What the service does about an error: `retrying`, `exhausted` or `terminal`."""
 
-    type: str
+    type: str = ""
 
 
 class ErrorDetail(Model):
@@ -149,12 +167,24 @@ class ErrorDetail(Model):
 
 
 class Usage(Model):
-    """Token counts. The service omits those that are zero."""
+    """Token counts. The service omits those that are zero.
+
+    Add them with `+` or `sum()`. The total has these four counts, and none of `model_extra`.
+    """
 
     input_tokens: StrictInt = 0
     output_tokens: StrictInt = 0
     cache_creation_input_tokens: StrictInt = 0
     cache_read_input_tokens: StrictInt = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        if not isinstance(other, Usage):
+            return NotImplemented
+        counts = {name: getattr(self, name) + getattr(other, name) for name in Usage.model_fields}
+        return Usage(**counts)
+
+    def __radd__(self, other: int) -> "Usage":
+        return self + Usage() if other == 0 else NotImplemented  # `sum()` starts from 0.
 
 
 class UserMessage(_WithContent):
@@ -180,7 +210,7 @@ class UserToolConfirmation(Event):
 
     type: Literal["user.tool_confirmation"]
     tool_use_id: str
-    result: str
+    result: str = ""
     deny_message: str | None = None
 
 
@@ -309,7 +339,7 @@ class SessionErrorEvent(Event):
     """Something went wrong. This alone does not end a turn."""
 
     type: Literal["session.error"]
-    error: ErrorDetail
+    error: ErrorDetail = Field(default_factory=ErrorDetail)
 
 
 class SessionUsage(Event):

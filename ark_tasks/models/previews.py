@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import StrictInt
+from pydantic import Field, StrictInt
 
 from .base import ContentBlock, Model
 from .events import Event
@@ -19,7 +19,7 @@ class PreviewTarget(Model):
 class PreviewPiece(Model):
     """A piece of content, and the position in `content` that it extends."""
 
-    content: ContentBlock
+    content: ContentBlock = Field(default_factory=ContentBlock)
     index: StrictInt = 0
 
 
@@ -40,7 +40,7 @@ class PreviewDelta(Event):
 
     type: Literal["event_delta"]
     event_id: str
-    delta: PreviewPiece
+    delta: PreviewPiece = Field(default_factory=PreviewPiece)
 
     @property
     def text(self) -> str:

@@ -38,7 +38,7 @@ class TaskErrorCode(OpenEnum):
 class TaskTool(Model):
     """The tool call that a task runs."""
 
-    name: str
+    name: str = ""
     tool_use_id: str | None = None
     description: str | None = None
 
@@ -86,7 +86,7 @@ class Task(Model):
 
     task_id: str
     state: TaskState
-    tool: TaskTool
+    tool: TaskTool = Field(default_factory=TaskTool)
     session_id: str = ""
     session_thread_id: str = ""
     summary: str | None = None
@@ -158,3 +158,4 @@ class CancelResult:
     task: Task | None = None
     """The ended task, when the call waited for it."""
     error: ArkTasksError | None = None
+    """From `cancel_all`: why the request failed, or was not answered in time."""
