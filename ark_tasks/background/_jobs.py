@@ -3,6 +3,7 @@
 import asyncio
 import builtins
 import contextlib
+import inspect
 import logging
 import os
 from collections import OrderedDict
@@ -39,6 +40,7 @@ _RECENT = 100
 _TO_STOP = 5.0
 """How long cancelled work is waited for."""
 _WATCH_RETRY = 5.0
+_ONLY_THE_WATCH = "The watch failed, which says nothing of how the task went."
 
 
 class BackgroundJobs:
@@ -103,12 +105,14 @@ class BackgroundJobs:
         Neither the end of the wait nor cancelling the caller stops the work.
 
         Raises:
-            JobLimitError: `max_jobs` are running. A coroutine that is refused is closed.
+            JobLimitError: `max_jobs` are running. A coroutine that is refused is closed unrun.
+            JobStoreError: The store cannot be written, so the work is refused likewise.
         """
         try:
             _check_wait("wait_seconds", wait_seconds)
-            self._check_room()
-            job = _new_job(name or getattr(work, "__name__", "job"))
+            if not inspect.isawaitable(work):
+                raise TypeError(f"work must be an awaitable, not {type(work).__name__}.")
+            self._admit(job := _new_job(name or getattr(work, "__name__", "job")))
             record = self._start(Record(job), asyncio.ensure_future(work))
         except BaseException:
             if isinstance(work, Coroutine):
@@ -127,15 +131,18 @@ class BackgroundJobs:
     async def watch(
         self, session_id: str, task_id: str, *, wait_seconds: float | None = 0, name: str = ""
     ) -> Task | Pending:
-        """As `submit`, for an Ark task. Watching one task twice gives one job."""
+        """As `submit`, for an Ark task. Watching one task twice gives one job.
+
+        If that job failed to read the task, watching again starts a new one.
+        """
         _check_wait("wait_seconds", wait_seconds)
         self._open()
         session = self._need_client().session(session_id)
         session.as_completed([task_id])  # Checks the id, and makes no request.
         record = self._watches.get((session.id, task_id := task_id.strip()))
         if record is None:
-            self._check_room()
             job = replace(_new_job(name or task_id), session_id=session.id, task_id=task_id)
+            self._admit(job)
             record = self._start_watch(Record(job))
         return cast("Task | Pending", await self._answer(record, wait_seconds))
 
@@ -271,13 +278,19 @@ class BackgroundJobs:
             self._keep(record)
             self._pass_on(record)
 
-    def _check_room(self) -> None:
+    def _admit(self, job: Job) -> None:
+        """All that can refuse a job comes before its start, since work cannot be taken back."""
         self._open()
         if len(self._running) >= self._max_jobs:
             raise JobLimitError(
                 f"{self._max_jobs} background jobs are running, which is the limit. This one was "
                 "not started. Wait for one to end, or cancel one."
             )
+        try:
+            if self._store is not None:
+                self._store.save(job)
+        except JobStoreError as error:
+            raise JobStoreError(f"{error} The job was not started.") from None
 
     def _need_client(self) -> AsyncArkTasks:
         if self._client is None:
@@ -296,7 +309,7 @@ class BackgroundJobs:
 
     def _keep(self, record: Record) -> None:
         self._records[record.job.id] = record
-        if record.job.task_id:
+        if record.job.task_id and record.job.error is None:
             self._watches[record.job.session_id, record.job.task_id] = record
 
     def _start(self, record: Record, work: "asyncio.Future[Any]") -> Record:
@@ -331,6 +344,7 @@ class BackgroundJobs:
             inline |= seconds != 0 and record.job.status != "pending"
             if inline and not record.owed:
                 self._forget(record)
+                self._write(lambda store: store.remove([record.job.id]))
             elif inline and record.work is None:  # Only its message outlived the restart.
                 session = self._need_client().session(record.job.session_id or "")
                 record.job = replace(
@@ -338,14 +352,12 @@ class BackgroundJobs:
                 )
         finally:
             record.callers -= 1
-            try:
-                if not (inline or record.owed):
-                    record.owed = True
-                    self._keep(record)
-                    if self._store is not None:
-                        self._store.save(record.job)
-            finally:
-                self._pass_on(record, read=inline)
+            if not (inline or record.owed):
+                record.owed = True
+                self._keep(record)
+                if record.job.message:  # It ended just as this caller gave up.
+                    self._write(lambda store: store.save(record.job))
+            self._pass_on(record, read=inline)
         if self._closed and not inline:
             raise ClientClosedError("These BackgroundJobs were closed during the wait.")
         if not inline:
@@ -364,10 +376,13 @@ class BackgroundJobs:
         if work.cancelled():
             record.job = ended_badly(job, "cancelled", limit, "CancelledError", "It was cancelled.")
         elif error is not None:
-            record.job = ended_badly(job, "failed", limit, type(error).__name__, error)
+            why = f"{_ONLY_THE_WATCH} {error}" if job.task_id else error
+            record.job = ended_badly(job, "failed", limit, type(error).__name__, why)
         else:
             status = work.result().state.value if job.task_id else "succeeded"
             record.job = ended(job, cast(JobStatus, status), limit, result=work.result())
+        if record.job.error is not None:
+            self._unwatch(record)
         self._pass_on(record)
         # A watch whose client was closed says nothing of its task, so the store keeps it pending.
         unsaid = job.task_id and isinstance(error, ClientClosedError)
@@ -401,10 +416,15 @@ class BackgroundJobs:
 
     def _forget(self, record: Record) -> None:
         self._records.pop(record.job.id, None)
-        self._watches.pop((record.job.session_id, record.job.task_id), None)
+        self._unwatch(record)
+
+    def _unwatch(self, record: Record) -> None:
+        """A newer watch of the same task may have taken this one's place."""
+        if self._watches.get(key := (record.job.session_id, record.job.task_id)) is record:
+            del self._watches[key]
 
     def _write(self, change: Callable[[Store], None]) -> None:
-        """These writes have no caller to raise to. If one fails, a restart repeats a message."""
+        """These writes have no caller to raise to. If one fails, a restart reports the job."""
         try:
             if self._store is not None:
                 change(self._store)

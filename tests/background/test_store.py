@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from ark_tasks import ConfigurationError, JobStoreError
+from ark_tasks import ConfigurationError, JobStoreError, PermissionDeniedError
 from ark_tasks.background import BackgroundJobs
 
 DIES = """
@@ -117,3 +117,85 @@ def test_a_damaged_store_is_named_and_left_alone(tmp_path, cause):
     with pytest.raises(JobStoreError, match=cause):
         everything(path)
     assert path.read_bytes() == before
+
+
+def fill_the_disk(jobs):
+    """File modes would not stop a test that runs as root."""
+    jobs._store._db.execute("PRAGMA query_only = ON")
+
+
+@pytest.mark.parametrize("wait_seconds", [0, 0.01, None])
+def test_a_job_that_the_store_refuses_does_not_run(fake_ark, remote, tmp_path, wait_seconds):
+    ran, task = [], remote.add_task(states=["succeeded"])
+
+    async def work():
+        ran.append(True)
+        await asyncio.sleep(0.02)
+
+    async def main():
+        async with BackgroundJobs(client=fake_ark.async_client(), store=tmp_path / "db") as jobs:
+            fill_the_disk(jobs)
+            for _ in range(3):
+                with pytest.raises(JobStoreError, match=r"cannot be written.*not started"):
+                    await jobs.submit(work(), wait_seconds=wait_seconds)
+                with pytest.raises(JobStoreError, match="not started"):
+                    await jobs.watch(remote.id, task.task_id, wait_seconds=wait_seconds)
+            assert (await jobs.wait(), jobs.list()) == (False, [])
+
+    asyncio.run(main())
+    assert (ran, fake_ark.requests) == ([], [])
+
+
+def test_a_job_that_has_started_is_not_refused_when_the_store_fails(tmp_path, caplog):
+    async def main():
+        async with BackgroundJobs(store=tmp_path / "db") as jobs:
+
+            async def work():
+                fill_the_disk(jobs)
+                await asyncio.sleep(0.02)
+
+            pending = await jobs.submit(work(), wait_seconds=0.001)
+            assert await jobs.wait()
+            assert jobs.get(pending["job_id"]).status == "succeeded"
+
+    asyncio.run(main())
+    assert "cannot be written" in caplog.text
+
+
+def test_what_was_returned_inline_or_never_started_is_not_in_the_store(fake_ark, remote, tmp_path):
+    async def main():
+        async with BackgroundJobs(client=fake_ark.async_client(), store=tmp_path / "db") as jobs:
+            await jobs.submit(asyncio.sleep(0), wait_seconds=None)
+            with pytest.raises(TypeError, match="awaitable, not function"):
+                await jobs.submit(asyncio.sleep)
+            fake_ark.fail(403)
+            with pytest.raises(PermissionDeniedError):
+                await jobs.watch(remote.id, remote.add_task().task_id, wait_seconds=None)
+
+    asyncio.run(main())
+    assert everything(tmp_path / "db") == {}
+
+
+@pytest.mark.parametrize("then", ["at once", "after its delivery", "after a restart"])
+def test_watching_again_after_a_failed_watch_starts_a_new_one(fake_ark, remote, tmp_path, then):
+    task = remote.add_task(states=[("running", 50), "succeeded"])
+
+    async def main():
+        jobs = BackgroundJobs(client=fake_ark.async_client(), store=tmp_path / "db")
+        fake_ark.fail(403)
+        first = await jobs.watch(remote.id, task.task_id)
+        await jobs.wait()
+        assert "says nothing of how the task went" in jobs.get(first["job_id"]).message
+        if then == "after its delivery":
+            with jobs.round() as current:
+                current.take()
+        elif then == "after a restart":
+            await jobs.close()
+            jobs = BackgroundJobs(client=fake_ark.async_client(), store=tmp_path / "db")
+        async with jobs:
+            second = await jobs.watch(remote.id, task.task_id)
+            assert first != second == await jobs.watch(remote.id, task.task_id)
+            assert (await jobs.watch(remote.id, task.task_id, wait_seconds=None)).succeeded
+            assert [job.status for job in jobs.list()] == ["failed", "succeeded"]
+
+    asyncio.run(main())
