@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Generic, Self
 
@@ -39,11 +40,11 @@ class Listing(Generic[ItemT, CursorT]):
 
 
 def completions(source: Completions) -> Iterator[Task]:
-    try:
-        while (task := run(source.next())) is not None:
-            yield task
-    finally:
-        source.close()
+    def pull() -> Task | None:
+        return run(source.next())
+
+    weakref.finalize(pull, source.close)  # A loop that is left early leaves the shared poll.
+    return iter(pull, None)  # A generator would be dead after one task's error.
 
 
 class EventStream:

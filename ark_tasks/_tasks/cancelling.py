@@ -8,10 +8,10 @@ from .._api.requester import parse
 from .._api.retry import is_unclear
 from .._api.session import SessionRef
 from .._io.clock import NEVER, Deadline, Expired
-from ..errors import ArkTasksError, ClientClosedError
+from ..errors import ArkTasksError, ClientClosedError, WaitTimeoutError
 from ..models.base import Model
 from ..models.tasks import FINAL_STATES, CancelOutcome, CancelResult, Task, TaskState
-from .reading import get_task, task_path, unfinished_tasks, walk_tasks
+from .reading import get_task, task_path, walk_tasks
 from .shared_poll import SharedPolls
 from .waiting import Watch
 
@@ -21,6 +21,7 @@ _UNCONFIRMED = CancelOutcome.UNCONFIRMED
 _PASSES = 3
 _BETWEEN_PASSES = 10.0
 """How long a slow cancel may keep `cancel_all` from looking for newcomers."""
+_NONE_TOOK = "No cancel was seen to take effect, so expect the task to run on. Cancel it again."
 
 
 class _CancelReply(Model):
@@ -82,6 +83,7 @@ async def cancel_and_wait(
 ) -> CancelResult:
     deadline = session.requester.deadline(timeout, f"task {task_id} to end after its cancel")
     watch = Watch(session, polls, deadline)
+    result = None
     try:
         try:
             result = await cancel(session, polls, task_id, deadline)
@@ -93,13 +95,23 @@ async def cancel_and_wait(
         found = await watch.next()
     except Expired:
         watch.pending.setdefault(task_id)
-        raise watch.timed_out(cancel_sent=True) from None
+        raise watch.timed_out(_what_came_of(result)) from None
     finally:
         watch.close()
     assert found is not None
     if isinstance(found[1], ArkTasksError):
         raise found[1]
     return _settled(result, found[1])
+
+
+def _what_came_of(result: CancelResult | None) -> str:
+    if result is None:
+        return _NONE_TOOK
+    if result.outcome is CancelOutcome.REFUSED:
+        return f"The service refused the cancel ({result.message!r}), so the task runs to its end."
+    if result.state in FINAL_STATES:
+        return f"The cancel's reply gave it as {result.state.value!r}; get_task() has its result."
+    return "A cancel was asked for but not confirmed; wait again to learn the ending."
 
 
 class CancelAll:
@@ -109,6 +121,7 @@ class CancelAll:
         self._deadline = session.requester.deadline(timeout, f"the tasks of {session.id} to stop")
         self._watch = Watch(session, polls, self._deadline)
         self._results: dict[str, CancelResult] = {}
+        self._listed: set[str] = set()
 
     async def run(self, ids: list[str] | None) -> list[CancelResult]:
         try:
@@ -130,8 +143,7 @@ class CancelAll:
         return list(self._results.values())
 
     async def _cancel_unfinished(self) -> None:
-        # Unfiltered, since no filter can ask for a state that we do not know.
-        tasks = await walk_tasks(self._session, self._deadline).rest()
+        tasks = await self._list_new()
         passes = 0
         while True:
             new = {t.task_id: t.state for t in tasks if not (t.done or t.task_id in self._results)}
@@ -144,9 +156,21 @@ class CancelAll:
             await self._wait(self._session.port.now() + _BETWEEN_PASSES)
             tasks = await self._look_again()
 
+    async def _list_new(self) -> list[Task]:
+        """The tasks from the newest back to a page that an earlier listing reached.
+
+        They are unfiltered, since no filter can ask for a state that we do not know.
+        """
+        walk = walk_tasks(self._session, self._deadline)
+        tasks: dict[str, Task] = {}
+        while not walk.done and tasks.keys().isdisjoint(self._listed):
+            tasks |= {task.task_id: task for task in (await walk.next_page()).items}
+        self._listed.update(tasks)
+        return list(tasks.values())
+
     async def _look_again(self) -> list[Task]:
         try:
-            return await unfinished_tasks(self._session, self._deadline)
+            return await self._list_new()
         except ClientClosedError:
             raise
         except ArkTasksError as error:
@@ -156,8 +180,9 @@ class CancelAll:
     async def _ask(self, states: dict[str, TaskState]) -> None:
         """Every task is asked once before any is asked twice."""
         session, polls, deadline = self._session, self._polls, self._deadline
-        for task_id, state in states.items():
-            self._results[task_id] = CancelResult(task_id, state, _UNCONFIRMED)
+        for task_id, state in states.items():  # These stand if the deadline comes before a reply.
+            late = WaitTimeoutError(f"The time was up. {_NONE_TOOK}", pending=[task_id])
+            self._results[task_id] = CancelResult(task_id, state, _UNCONFIRMED, error=late)
         failed: dict[str, ArkTasksError] = {}
         for task_id in states:
             try:

@@ -79,17 +79,3 @@ def walk_tasks(
         return Page(page.items or [], page.next_cursor or None)  # Cursor 0 is the first page.
 
     return Walk(fetch, identify=attrgetter("task_id"), cursor=cursor or None)
-
-
-async def unfinished_tasks(
-    session: SessionRef, deadline: Deadline, *, polling: bool = False
-) -> list[Task]:
-    """The unfinished tasks, at a cost that does not grow with the finished ones.
-
-    No filter can ask for a state that we do not know, so those are found on the newest page only.
-    """
-    newest = walk_tasks(session, deadline, polling=polling)
-    tasks = (await newest.next_page()).items
-    if not newest.done:
-        tasks += await walk_tasks(session, deadline, states=UNFINISHED, polling=polling).rest()
-    return list({task.task_id: task for task in tasks if not task.done}.values())

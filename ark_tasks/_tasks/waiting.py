@@ -6,17 +6,21 @@ from collections.abc import Callable, Iterable
 
 from .._api.arguments import check_callback
 from .._api.outage import Outage
+from .._api.paging import Walk
 from .._api.session import SessionRef
 from .._io.clock import Deadline, Expired
 from ..errors import ArkTasksError, WaitTimeoutError
 from ..models.tasks import Task, TaskState
-from .reading import ids_of, unfinished_tasks
+from .reading import UNFINISHED, ids_of, walk_tasks
 from .shared_poll import SharedPoll, SharedPolls, Waiter
 
 log = logging.getLogger("ark_tasks")
 
 OnUpdate = Callable[[Task], object]
 _UNKNOWN_WARNING = 60.0
+_UNFILTERED_PAGES = 4
+"""Bounded, so that the cost of a wait does not grow with the session's finished tasks."""
+_NOTHING_CANCELLED = "Nothing was cancelled; wait again or call cancel()."
 
 
 class Watch:
@@ -47,18 +51,15 @@ class Watch:
             self._poll = self._polls.join(self._session, self._waiter, fresh)
 
     async def add_unfinished(self) -> None:
-        port, failures = self._session.port, 0
-        while True:
-            try:
-                tasks = await unfinished_tasks(self._session, self._deadline, polling=True)
-            except ArkTasksError as error:
-                if not self._outage.is_bearable(error):
-                    raise
-                pause = self._session.requester.pacer.pause_after(error, failures)
-            else:
-                return self.add(task.task_id for task in tasks)
-            failures += 1
-            await port.sleep_until(port.now() + pause, self._deadline)
+        """No filter can ask for a state that we do not know, so the newest pages go unfiltered."""
+        session, deadline = self._session, self._deadline
+        newest = walk_tasks(session, deadline, polling=True)
+        tasks = await self._read(newest, _UNFILTERED_PAGES)
+        if not newest.done:
+            tasks += await self._read(
+                walk_tasks(session, deadline, states=UNFINISHED, polling=True)
+            )
+        self.add(task.task_id for task in tasks if not task.done)
 
     async def next(self, until: float = math.inf) -> tuple[str, Task | ArkTasksError] | None:
         """The next task to end or to become unreadable. `None` at `until`, or with none left."""
@@ -74,7 +75,11 @@ class Watch:
                 continue
             task_id = task_id or next(iter(self.pending))
             if isinstance(news, Task):
-                await self._note(task_id, news)
+                try:
+                    await self._note(task_id, news)
+                except BaseException:  # From `on_update`. The poll tells of an ending only once.
+                    inbox.appendleft((task_id, news))
+                    raise
             if news.done if isinstance(news, Task) else not self._outage.is_bearable(news):
                 del self.pending[task_id]
                 self._poll.drop(self._waiter, [task_id])
@@ -85,7 +90,7 @@ class Watch:
         if self._poll is not None:
             self._poll.drop(self._waiter, list(self.pending))
 
-    def timed_out(self, *, cancel_sent: bool = False) -> WaitTimeoutError:
+    def timed_out(self, advice: str = _NOTHING_CANCELLED) -> WaitTimeoutError:
         after = f"after {self._deadline.timeout:g} s"
         ids = list(self.pending)
         task = self.pending[ids[0]] if len(ids) == 1 else None
@@ -98,12 +103,25 @@ class Watch:
             )
         else:
             text = f"The tasks of session {self._session.id} had not been listed {after}."
-        advice = (
-            "A cancel was asked for but not confirmed; wait again to learn the ending."
-            if cancel_sent
-            else "Nothing was cancelled; wait again or call cancel()."
-        )
         return WaitTimeoutError(f"{text} {advice}", task=task, pending=ids)
+
+    async def _read(self, walk: Walk[Task, int], pages: float = math.inf) -> list[Task]:
+        """A listing's tasks. After a passing fault, only the page that failed is read again."""
+        port, failures = self._session.port, 0
+        tasks: list[Task] = []
+        while pages and not walk.done:
+            try:
+                tasks += (await walk.next_page()).items
+            except ArkTasksError as error:
+                if not self._outage.is_bearable(error):
+                    raise
+                pause = self._session.requester.pacer.pause_after(error, failures)
+                failures += 1
+                await port.sleep_until(port.now() + pause, self._deadline)
+            else:
+                self._outage.end()
+                pages, failures = pages - 1, 0
+        return tasks
 
     async def _note(self, task_id: str, task: Task) -> None:
         self._outage.end()
@@ -119,7 +137,11 @@ class Watch:
 
 
 class Completions:
-    """Gives each of some tasks as it ends. `ids` of `None` means all that are unfinished."""
+    """Gives each of some tasks as it ends. `ids` of `None` means all that are unfinished.
+
+    One task's error leaves the others to come. An error of the whole wait, such as its timeout,
+    ends it, so that a loop which catches errors and goes on cannot spin.
+    """
 
     def __init__(
         self,
@@ -134,10 +156,13 @@ class Completions:
         deadline = session.requester.deadline(timeout, f"{what} to end in session {session.id}")
         self._watch = Watch(session, polls, deadline, on_update)
         self._started = False
+        self._over = False
         self._last = ""
 
     async def next(self) -> Task | None:
         watch = self._watch
+        if self._over:
+            return None
         try:
             if not self._started:
                 if self._ids is None:
@@ -147,7 +172,11 @@ class Completions:
                 self._started = True
             found = await watch.next()
         except Expired:
+            self.close()
             raise watch.timed_out() from None
+        except ArkTasksError:
+            self.close()
+            raise
         if found is None:
             return None
         if isinstance(found[1], ArkTasksError):
@@ -165,4 +194,5 @@ class Completions:
         return [ended[task_id] for task_id in self._ids or ()]
 
     def close(self) -> None:
+        self._over = True
         self._watch.close()

@@ -97,3 +97,44 @@ def test_cancel_all_never_reports_an_empty_list_that_it_did_not_see(session, rem
     fake_ark.fail(503, times=None)
     with pytest.raises(ServerError):
         session.cancel_all()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda fake: fake.fail(429, on="cancel", retry_after=30, times=None),
+        lambda fake: fake.fail(503, on="cancel", times=None),
+    ],
+    ids=["throttled", "failing"],
+)
+def test_a_timeout_says_when_no_cancel_took(session, remote, fake_ark, fault):
+    task = remote.add_task()
+    fault(fake_ark)
+    with pytest.raises(WaitTimeoutError, match="No cancel was seen to take effect") as caught:
+        session.cancel_and_wait(task.task_id, timeout=1)
+    assert (caught.value.pending, task.state) == ([task.task_id], "running")
+    (result,) = session.cancel_all(timeout=1)
+    assert result.outcome == "unconfirmed"
+    assert "No cancel was seen to take effect" in str(result.error)
+
+
+@pytest.mark.parametrize(
+    ("on_cancel", "said"), [("refuse", "refused the cancel"), ("cancel", "gave it as 'cancelled'")]
+)
+def test_a_timeout_says_what_the_service_answered(session, remote, fake_ark, on_cancel, said):
+    fake_ark.fail(503, on="get_task", times=None)
+    with pytest.raises(WaitTimeoutError, match=said):
+        session.cancel_and_wait(remote.add_task(on_cancel=on_cancel).task_id, timeout=10)
+
+
+def test_cancel_all_finds_a_newcomer_in_an_unknown_state_behind_many_others(
+    session, remote, fake_ark
+):
+    def arrive():
+        remote.add_task(states=["paused"])
+        for _ in range(60):
+            remote.add_task(states=["succeeded"])
+
+    remote.add_task(on_cancel="accept")
+    fake_ark.clock.call_later(1, arrive)
+    assert [result.outcome for result in session.cancel_all()] == ["cancelled"] * 2

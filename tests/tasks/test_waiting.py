@@ -122,3 +122,49 @@ def test_a_loop_left_early_gives_up_its_place_in_the_poll(session, remote, fake_
     fake_ark.requests.clear()
     session.wait_for(remote.add_task(states=[("running", 9), "failed"]).task_id)
     assert not times(fake_ark, "list_tasks")
+
+
+def test_a_state_that_we_do_not_know_is_waited_for_behind_many_newer_tasks(
+    session, remote, fake_ark
+):
+    old = remote.add_task(states=[("paused", 30), "succeeded"])
+    for _ in range(120):
+        remote.add_task(states=["succeeded"])
+    fake_ark.delay(1, on="list_tasks")
+    fake_ark.clock.call_later(0.5, lambda: fake_ark.fail(503, on="list_tasks"))
+    assert [task.task_id for task in session.as_completed()] == [old.task_id]
+    assert len(times(fake_ark, "list_tasks")) == 4  # Only the page that failed is read again.
+
+
+def test_iteration_goes_on_after_a_bad_id(session, remote):
+    good = remote.add_task(states=[("running", 9), "succeeded"]).task_id
+    tasks = session.as_completed(["task-nope", good])
+    with pytest.raises(NotFoundError):
+        next(tasks)
+    assert [task.task_id for task in tasks] == [good]
+
+
+def test_iteration_goes_on_after_a_callback_raised_at_an_ending(session, remote):
+    task_id = remote.add_task(states=["succeeded"]).task_id
+    tasks = session.as_completed([task_id], timeout=60, on_update=lambda task: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        next(tasks)
+    assert [task.task_id for task in tasks] == [task_id]
+
+
+@pytest.mark.parametrize("error", [WaitTimeoutError, NotFoundError])
+def test_an_error_of_the_whole_wait_ends_the_iteration(session, remote, fake_ark, error):
+    remote.add_task()
+    if error is NotFoundError:
+        fake_ark.fail(404, times=None)
+    tasks = session.as_completed(timeout=5)
+    with pytest.raises(error):
+        next(tasks)
+    assert list(tasks) == []
+
+
+def test_a_running_task_is_waited_for_behind_any_number_of_newer_ones(session, remote):
+    old = remote.add_task(states=[("running", 30), "succeeded"])
+    for _ in range(300):
+        remote.add_task(states=["succeeded"])
+    assert [task.task_id for task in session.wait_for_all()] == [old.task_id]
