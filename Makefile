@@ -11,7 +11,7 @@ needs_.venv-bench-theirs = "arkruntime==0.17.*"
 # The lowest versions that pyproject.toml allows. A test checks that the two agree.
 needs_.venv-lowest = -e ".[dev]" httpx==0.28.1 httpx-sse==0.4.3 pydantic==2.12.0 \
 	sniffio==1.3.0 tenacity==9.0.0 rich==13.9.0 typer==0.16.0 "click<8.3" \
-	pytest==8.2.0 respx==0.22.0
+	pytest==8.2.0 respx==0.22.0 httpx-aiohttp==0.3.0
 
 .PHONY: demo test check docs test-lowest test-package test-peers test-live test-live-fake \
 	simulate bench soak clean

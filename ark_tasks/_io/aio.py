@@ -4,17 +4,23 @@ import asyncio
 import contextlib
 import inspect
 import math
+import os
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent import futures
 from typing import Any, TypeVar
 
 import httpx
 
-from .channel import Channel
-from .clock import Clock, Deadline
-from .port import Port, Reply
+from ..errors import ConfigurationError
+from .channel import Channel, auth_for
+from .clock import NEVER, Clock, Deadline
+from .port import Port
 
 T = TypeVar("T")
+
+_WRONG_LOOP = ("Event loop is closed", "different event loop", "different loop")
+"""How asyncio's `RuntimeError`s describe a connection that belongs to another loop."""
 
 
 class _AsyncChannel(Channel):
@@ -30,16 +36,25 @@ class _AsyncChannel(Channel):
     async def _trace(self, step: str, info: dict[str, Any]) -> None:
         self.observe(step, info)
 
-    async def send(self, request: httpx.Request) -> None:
+    async def send(self, request: httpx.Request) -> httpx.Response:
         request.extensions["trace"] = self._trace
         carrier = self._carrier
-        if isinstance(carrier, httpx.AsyncClient):
-            response = await carrier.send(request, stream=True, auth=None, follow_redirects=False)
-        else:
-            response = await carrier.handle_async_request(request)
+        if not isinstance(carrier, httpx.AsyncClient):
+            return await carrier.handle_async_request(request)
+        try:
+            auth = auth_for(request)
+            return await carrier.send(request, stream=True, auth=auth, follow_redirects=False)
+        except RuntimeError as error:
+            if not any(words in str(error) for words in _WRONG_LOOP):
+                raise
+        raise httpx.NetworkError("http_client belongs to another event loop; make one for each")
+
+    def accept(self, response: httpx.Response) -> None:
         self.response, self._open = response, True
         assert isinstance(response.stream, httpx.AsyncByteStream)
-        self._pieces = aiter(response.aiter_bytes() if self.is_compressed() else response.stream)
+        # The raw stream is cheaper, but a transport that logs or caches may have used it up.
+        decoded = self.is_compressed() or response.is_stream_consumed
+        self._pieces = aiter(response.aiter_bytes() if decoded else response.stream)
 
     async def read(self) -> bytes:
         if self._pieces is not None:
@@ -88,28 +103,39 @@ class AsyncPort(Port):
             raise TypeError("AsyncArkTasks needs an httpx.AsyncClient as its http_client.")
         self.lock = contextlib.nullcontext()
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._process = os.getpid()
+        self._moving = threading.Lock()
         super().__init__(clock, http_client)
+        # asyncio's timer runs in real time. In virtual time, a mocked transport keeps the limit.
+        self.limits_any_transport = type(clock).now is Clock.now
 
     def _follow_loop(self) -> None:
         """A connection dies with its event loop, so a second `asyncio.run` needs new ones."""
-        loop = asyncio.get_running_loop()
-        if loop is not self._loop:
-            self._loop = loop
+        loop = asyncio._get_running_loop()
+        if loop is self._loop or loop is None:
+            return
+        with self._moving:
+            # A forked child's copy of its parent's loop may say that it is running.
+            if self._loop is not None and self._loop.is_running() and self._process == os.getpid():
+                raise ConfigurationError(
+                    "This AsyncArkTasks is in use by the event loop of another thread. Make one "
+                    "for each thread, or share an ArkTasks."
+                )
+            self._loop, self._process = loop, os.getpid()
             self._idle.clear()
 
-    async def fetch(self, request: httpx.Request, timeout: float, deadline: Deadline) -> Reply:
+    def check(self, deadline: Deadline = NEVER) -> float:
         self._follow_loop()
-        return await super().fetch(request, timeout, deadline)
+        return super().check(deadline)
 
     async def close(self) -> None:
         self._follow_loop()
         await super().close()
 
-    def new_channel(self) -> Channel:
+    def new_channel(self, url: httpx.URL) -> Channel:
         if isinstance(self.http_client, httpx.AsyncClient):
             return _AsyncChannel(self.http_client, owned=False)
-        carrier = self.connector.make(httpx.AsyncHTTPTransport, httpx.AsyncClient)
-        return _AsyncChannel(carrier, owned=True)
+        return _AsyncChannel(self.connector.make(httpx.AsyncHTTPTransport, url), owned=True)
 
     def spawn(
         self, work: Coroutine[Any, Any, None], channel: Channel

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import httpx
 
-from .channel import Channel
+from .channel import Channel, auth_for
 from .clock import Clock
 from .port import Port
 
@@ -39,22 +39,31 @@ _limit = _Limit()
 
 
 def _bound(network: Any) -> None:
-    """Make each read and write of a socket wait only for the time that this thread has left."""
+    """Make each read and write of a socket wait only for the time that this thread has left.
+
+    httpcore does not promise that its streams can be patched so. The tests of a reply that trickles
+    and of a silent SOCKS proxy, whose handshake has no limit of its own, fail if that changes.
+    """
     if "read" in vars(network):
         return
     weak = weakref.proxy(network)  # The wrappers live on the stream, and must not keep it alive.
+    cls = type(network)
 
-    def bounded(method: Callable[..., Any]) -> Callable[..., Any]:
-        def call(data: Any, timeout: float | None = None) -> Any:
-            if _limit.until < math.inf:
-                timeout = _limit.until - time.monotonic()
-                if timeout <= 0:
-                    raise TimeoutError
-            return method(weak, data, timeout)
+    def read(max_bytes: int, timeout: float | None = None) -> Any:
+        return cls.read(weak, max_bytes, _time_left(timeout))
 
-        return call
+    def write(buffer: bytes, timeout: float | None = None) -> None:
+        cls.write(weak, buffer, _time_left(timeout))
 
-    network.read, network.write = bounded(type(network).read), bounded(type(network).write)
+    network.read, network.write = read, write
+
+
+def _time_left(otherwise: float | None) -> float | None:
+    if _limit.until == math.inf:
+        return otherwise
+    if (left := _limit.until - time.monotonic()) <= 0:
+        raise TimeoutError
+    return left
 
 
 class _BlockingChannel(Channel):
@@ -67,12 +76,14 @@ class _BlockingChannel(Channel):
         if self.observe(step, info):
             _bound(self.network)
 
-    async def send(self, request: httpx.Request) -> None:
+    async def send(self, request: httpx.Request) -> httpx.Response:
         request.extensions["trace"] = self._trace
         if isinstance(self._carrier, httpx.Client):
-            response = self._carrier.send(request, stream=True, auth=None, follow_redirects=False)
-        else:
-            response = self._carrier.handle_request(request)
+            auth = auth_for(request)
+            return self._carrier.send(request, stream=True, auth=auth, follow_redirects=False)
+        return self._carrier.handle_request(request)
+
+    def accept(self, response: httpx.Response) -> None:
         self.response, self._pieces = response, iter(())
         if not self._owned:
             # The caller's pool may have used an older connection, or one shared over HTTP/2.
@@ -81,7 +92,9 @@ class _BlockingChannel(Channel):
             if self.network is not None:
                 _bound(self.network)
         assert isinstance(response.stream, httpx.SyncByteStream)
-        self._pieces = iter(response.iter_bytes() if self.is_compressed() else response.stream)
+        # The raw stream is cheaper, but a transport that logs or caches may have used it up.
+        decoded = self.is_compressed() or response.is_stream_consumed
+        self._pieces = iter(response.iter_bytes() if decoded else response.stream)
 
     async def read(self) -> bytes:
         for piece in self._pieces or ():
@@ -137,11 +150,10 @@ class BlockingPort(Port):
         super().__init__(clock, http_client)
         _ports.add(self)
 
-    def new_channel(self) -> Channel:
+    def new_channel(self, url: httpx.URL) -> Channel:
         if isinstance(self.http_client, httpx.Client):
             return _BlockingChannel(self.http_client, owned=False)
-        carrier = self.connector.make(httpx.HTTPTransport, httpx.Client)
-        return _BlockingChannel(carrier, owned=True)
+        return _BlockingChannel(self.connector.make(httpx.HTTPTransport, url), owned=True)
 
     def spawn(
         self, work: Coroutine[Any, Any, None], channel: Channel

@@ -4,34 +4,46 @@ httpcore's pool rescans every connection on every request, and open streams star
 channel has a transport of its own, and the port pools whole channels.
 """
 
-import os
-import ssl
-import urllib.request
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
-from functools import lru_cache
-from typing import Any, TypeVar
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
 
 import httpx
 
-from ..errors import ConfigurationError, InvalidResponseError
+from ..errors import InvalidResponseError
+from .faults import NO_CONNECTION, proves_no_connection
 
 T = TypeVar("T")
-U = TypeVar("U")
+
+
+@dataclass(slots=True, repr=False)
+class Reply:
+    """It has no repr, since an error body can quote the key."""
+
+    status: int
+    headers: httpx.Headers
+    body: bytes
 
 
 class Channel(ABC):
-    """Its methods raise httpx's own errors. The port translates them."""
+    """Its methods raise the transport's own errors. The port translates them."""
 
     response: httpx.Response
-    connecting = False
-    """No byte of the present request has left yet."""
+    progress: Literal["unknown", "connecting", "sent"] = "unknown"
+    """How far the present request is known to have got. Only httpcore reports its steps."""
     network: Any = None
     """httpcore's stream for the socket, once there is one."""
+    _owned: bool
+    """The transport is ours, and not that of the caller's client."""
 
     @abstractmethod
-    async def send(self, request: httpx.Request) -> None:
+    async def send(self, request: httpx.Request) -> httpx.Response:
         """Send the request and wait for the reply's headers."""
+
+    @abstractmethod
+    def accept(self, response: httpx.Response) -> None:
+        """Make this the response that is read and released."""
 
     @abstractmethod
     async def read(self) -> bytes:
@@ -54,14 +66,23 @@ class Channel(ABC):
 
     def observe(self, step: str, info: dict[str, Any]) -> bool:
         """Follow httpcore's `trace` extension. Returns whether `network` is new."""
-        if step.endswith("connect_tcp.started"):
-            self.connecting = True
+        if step.endswith("connect_tcp.started") and self.progress == "unknown":
+            self.progress = "connecting"
         elif step.endswith("send_request_headers.started"):
-            self.connecting = False
+            if info["request"].method != b"CONNECT":  # That only asks a proxy for a tunnel.
+                self.progress = "sent"
         elif step.endswith(("connect_tcp.complete", "start_tls.complete")):
             self.network = info["return_value"]
             return True
         return False
+
+    def may_have_sent(self, error: BaseException) -> bool:
+        """False only if it is proved that the request which met `error` never left."""
+        if self.progress != "unknown":
+            return self.progress == "sent"
+        if self._owned:
+            return not isinstance(error, NO_CONNECTION)
+        return not proves_no_connection(error)
 
     def is_compressed(self) -> bool:
         encoding: str = self.response.headers.get("content-encoding", "identity")
@@ -70,25 +91,6 @@ class Channel(ABC):
         return encoding != "identity"
 
 
-class Connector:
-    """Makes httpx transports that obey the proxy and CA variables."""
-
-    def __init__(self) -> None:
-        self._proxied = bool(urllib.request.getproxies().keys() & {"http", "https", "all"})
-
-    def make(self, transport: Callable[..., T], client: Callable[..., U]) -> T | U:
-        """A bare transport is a fifth cheaper per call, but only a client reads proxy variables."""
-        try:
-            context = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-            return client(verify=context) if self._proxied else transport(verify=context)
-        except OSError as error:
-            fault = f"The certificates in SSL_CERT_FILE or SSL_CERT_DIR cannot be loaded: {error}"
-        except (ValueError, ImportError, httpx.InvalidURL) as error:
-            fault = f"HTTP_PROXY, HTTPS_PROXY, ALL_PROXY or NO_PROXY cannot be used: {error}"
-        raise ConfigurationError(fault)
-
-
-@lru_cache(maxsize=2)
-def _tls(*variables: str | None) -> ssl.SSLContext:
-    """Loading the certificates takes 20 ms, so it is done once for each value of the variables."""
-    return httpx.create_ssl_context()
+def auth_for(request: httpx.Request) -> Any:
+    """The auth of the caller's client goes where the key goes, and so never to a download host."""
+    return httpx.USE_CLIENT_DEFAULT if "authorization" in request.headers else None

@@ -8,17 +8,20 @@ import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 
 import httpx
 
 from ..errors import ClientClosedError, TransportError
 from ..models.decoding import MAX_BYTES, too_large
-from .channel import Channel, Connector
+from .channel import Channel
+from .channel import Reply as Reply
 from .clock import NEVER, Clock, Deadline, Expired, Wakeup
+from .connector import Connector
+from .faults import FAULTS, is_network_fault, translate
 from .gate import Gate
+from .hooks import HookedExchange
 
 T = TypeVar("T")
 
@@ -28,23 +31,19 @@ MAX_SWEEPS = 24
 """Streams reading history at once. After an outage, thousands would otherwise each hold pages in
 memory while they queue for the next, and leave no place for other calls."""
 
-_FAULTS = (httpx.HTTPError, httpx.StreamError, httpx.InvalidURL, OSError)
-_NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
-
-
-@dataclass(slots=True, repr=False)
-class Reply:
-    """It has no repr, since an error body can quote the key."""
-
-    status: int
-    headers: httpx.Headers
-    body: bytes
+_STREAMED = (200, 206)
+"""The statuses whose body `open` leaves unread."""
+_CONNECTING_SHARE = 0.9
+"""Of a request's time, how much may go on getting a connection. A transport that gives up before
+our own timer does can tell us that nothing was sent."""
 
 
 class Port(ABC):
     blocking: ClassVar[bool]
     lock: contextlib.AbstractContextManager[object]
     """Guards state that callers share. Never held across an `await`."""
+    limits_any_transport = False
+    """Whether `Channel.within` can stop any transport, with no help from httpx's timeouts."""
 
     def __init__(self, clock: Clock, http_client: httpx.Client | httpx.AsyncClient | None) -> None:
         self.clock = clock
@@ -67,7 +66,8 @@ class Port(ABC):
             forget()
 
     @abstractmethod
-    def new_channel(self) -> Channel: ...
+    def new_channel(self, url: httpx.URL) -> Channel:
+        """A channel to the host of `url`, through the proxy that applies to it."""
 
     @abstractmethod
     def spawn(
@@ -117,13 +117,14 @@ class Port(ABC):
             await self.wait(self.wakeup(), until, deadline)
 
     async def fetch(self, request: httpx.Request, timeout: float, deadline: Deadline) -> Reply:
-        """One request and its whole reply, on a pooled connection."""
+        """One request and its whole reply, on a pooled connection to the service's host."""
+        self.check(deadline)
         await self._calls.enter(deadline)
         try:
             self.check(deadline)
             with self.lock:
                 channel = self._idle.pop() if self._idle else None
-            channel = channel or self.new_channel()
+            channel = channel or self.new_channel(request.url)
             reply = await self._begin(channel, request, timeout, deadline, whole=True)
             with self.lock:
                 keep = not self.closed
@@ -141,19 +142,23 @@ class Port(ABC):
     ) -> tuple[Channel, Reply]:
         """A request on a connection of its own, which the caller must `discard`.
 
-        The body is left unread if the status is 200. `silence` then bounds each read of it.
+        The body is left unread if the status is 200 or 206. `silence` then bounds each read of it.
         """
         self.check(deadline)
-        channel = self.new_channel()
-        reply = await self._begin(channel, request, timeout, deadline, whole=False)
-        request.extensions["timeout"]["read"] = silence  # httpcore looks again at the first read.
+        channel = self.new_channel(request.url)
+        reply = await self._begin(channel, request, timeout, deadline, whole=False, silence=silence)
+        # httpcore looks again at the first read, though it does not promise to. If it stopped, the
+        # test of a quiet stream would fail.
+        request.extensions["timeout"]["read"] = silence
         return channel, reply
 
     async def read(self, channel: Channel) -> bytes:
         try:
             return await channel.read()
-        except _FAULTS as error:
-            fault = _translate(error, "The connection was lost", maybe_sent=True)
+        except Exception as error:
+            if not is_network_fault(error):
+                raise
+            fault = translate(error, "The connection was lost", maybe_sent=True, advice="")
         raise fault
 
     async def discard(self, channel: Channel) -> None:
@@ -161,7 +166,7 @@ class Port(ABC):
             ours = channel in self._busy
             self._busy.discard(channel)
         if ours:
-            with contextlib.suppress(*_FAULTS):
+            with contextlib.suppress(*FAULTS):
                 await channel.close()
 
     async def close(self) -> None:
@@ -184,35 +189,80 @@ class Port(ABC):
         deadline: Deadline,
         *,
         whole: bool,
+        silence: float | None = None,
     ) -> Reply:
         self._busy.add(channel)
         now = self.now()
         limit = max(min(timeout, deadline.at - now), 1e-6)
         each = limit if limit < math.inf else None
-        request.extensions["timeout"] = {"connect": each, "read": each, "write": each, "pool": each}
+        connect = each and min(each, timeout * _CONNECTING_SHARE)
+        # aiohttp keeps the read timeout that it starts with, which would cut a quiet stream.
+        read = silence if self.limits_any_transport and not whole else each
+        timeouts = {"connect": connect, "read": read, "write": each, "pool": connect}
+        request.extensions["timeout"] = timeouts
         fault: Exception
         try:
             return await channel.within(limit, self._exchange(channel, request, now + limit, whole))
-        except _FAULTS as error:
+        except BaseException as error:
+            if not is_network_fault(error):
+                await self.discard(channel)
+                raise
             timed_out = isinstance(error, TimeoutError | httpx.TimeoutException)
-            sent = not (channel.connecting or isinstance(error, _NEVER_LEFT))
-            place = f"{request.method} {request.url.copy_with(query=None, userinfo=b'')}"
-            what = f"{place} took over {limit:g} s" if timed_out else f"{place} failed"
-            expired = timed_out and self.now() > deadline.at - 0.01  # Timers can be early.
-            fault = Expired() if expired else _translate(error, what, maybe_sent=sent)
-        except BaseException:
-            await self.discard(channel)
-            raise
+            if timed_out and self.now() > deadline.at - 0.01:  # Timers can be early.
+                fault = Expired()
+            else:
+                fault = self._explain(error, channel, request, limit if timed_out else None)
         await self.discard(channel)
         raise fault  # Raised out here so that its context is not the error that holds the key.
+
+    def _explain(
+        self, error: BaseException, channel: Channel, request: httpx.Request, limit: float | None
+    ) -> TransportError:
+        """`limit` is the time that ran out, if that was the fault."""
+        sent = channel.may_have_sent(error)
+        place = f"{request.method} {request.url.copy_with(query=None, userinfo=b'')}"
+        if self.http_client is None and (proxy := self.connector.proxy_address(request.url)):
+            place += f" through the proxy at {proxy}"
+        advice = []
+        if request.method not in ("GET", "HEAD"):
+            advice.append("It may have taken effect." if sent else "It was not sent.")
+        if limit is None:
+            what = f"{place} failed"
+        elif sent:
+            what = f"{place} took over {limit:g} s"
+        else:
+            what = f"{place} got no connection in time"
+            if self.http_client is not None and channel.progress == "unknown":
+                advice.append(
+                    "The pool of http_client may be full, as each open stream holds a connection. "
+                    "Give it limits=httpx.Limits(max_connections=None)."
+                )
+        return translate(error, what, maybe_sent=sent, advice=" ".join(advice))
 
     async def _exchange(
         self, channel: Channel, request: httpx.Request, until: float, whole: bool
     ) -> Reply:
-        await channel.send(request)
-        response = channel.response
+        channel.progress = "unknown"
+        if (client := self.http_client) is not None:
+            if client.is_closed:
+                raise ClientClosedError("The http_client is closed. Keep it open while in use.")
+            if client.auth or client.event_hooks["response"]:
+                receive = partial(self._receive, channel, request, until, whole)
+                return await HookedExchange(channel, request, receive).run(client)
+        return await self._receive(channel, request, until, whole, await channel.send(request))
+
+    async def _receive(
+        self,
+        channel: Channel,
+        request: httpx.Request,
+        until: float,
+        whole: bool,
+        response: httpx.Response,
+    ) -> Reply:
+        channel.progress = "sent"
+        channel.accept(response)
         pieces: list[bytes] = []
-        if whole or response.status_code != 200:
+        if whole or response.status_code not in _STREAMED:
             size = 0
             while piece := await channel.read():
                 size += len(piece)
@@ -223,11 +273,3 @@ class Port(ABC):
                 pieces.append(piece)
             await channel.release()
         return Reply(response.status_code, response.headers, b"".join(pieces))
-
-
-def _translate(error: Exception, what: str, *, maybe_sent: bool) -> TransportError:
-    # An expired `asyncio.timeout` is named as httpx would name it, so both clients agree.
-    own = "ReadTimeout" if maybe_sent else "ConnectTimeout"
-    cause = own if isinstance(error, TimeoutError) else type(error).__name__
-    detail = f"{cause}: {error}" if str(error) else cause
-    return TransportError(f"{what} ({detail}).", cause=cause, maybe_sent=maybe_sent)
