@@ -47,7 +47,7 @@ def is_stray(error: BaseException) -> bool:
 def is_transient(error: BaseException) -> bool:
     """Whether a read that met this may succeed later."""
     if isinstance(error, TransportError):
-        return "CERTIFICATE_VERIFY_FAILED" not in str(error)
+        return True  # Even a bad certificate: over TLS, that is how a sign-in page looks.
     if isinstance(error, DownloadError):
         return error.status_code is not None and (
             error.status_code == 429 or _was_cut_short(error.status_code)
@@ -75,7 +75,7 @@ def is_unclear(error: BaseException) -> bool:
 def may_resend(error: BaseException) -> bool:
     """Whether a write that met this certainly had no effect, and may succeed later."""
     if isinstance(error, TransportError):
-        return not error.maybe_sent and is_transient(error)
+        return not error.maybe_sent
     return _was_put_off(error)
 
 

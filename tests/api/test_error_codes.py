@@ -136,7 +136,7 @@ def test_a_server_error_is_harmless_only_where_the_vendor_says_so(status, code, 
     [
         (TransportError("Lost.", maybe_sent=True), UNCLEAR, False),
         (TransportError("Refused.", maybe_sent=False), PUT_OFF, False),
-        (TransportError("[SSL: CERTIFICATE_VERIFY_FAILED]", maybe_sent=False), FINAL, False),
+        (TransportError("[SSL: CERTIFICATE_VERIFY_FAILED]", maybe_sent=False), PUT_OFF, False),
         (InvalidResponseError("", cause="not_json"), UNCLEAR, True),
         (InvalidResponseError("", cause="not_a_stream"), UNCLEAR, True),
         (InvalidResponseError("", cause="shape"), UNCLEAR, True),

@@ -32,6 +32,7 @@ class _Handler(socketserver.BaseRequestHandler):
             self.request.sendall(answer)
 
     def relay(self, port, *, answer=b"", rewrite=lambda data: data, first=b""):
+        port = self.server.detours.pop() if self.server.detours else port
         with socket.create_connection(("127.0.0.1", port)) as far:
             self.request.sendall(answer)
             far.sendall(rewrite(first))
@@ -79,6 +80,7 @@ def running(scheme, *, login=False, tls=None):
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handler) as server:
         server.daemon_threads, server.handle_error = True, lambda *args: None
         server.login, server.tls, server.connections, server.faults = login, tls, 0, []
+        server.detours = []  # Ports that the next connections go to, in place of the one asked for.
         server.address = f"127.0.0.1:{server.server_address[1]}"
         server.url = f"{scheme}://{LOGIN_IN_URL * login}{server.address}"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()

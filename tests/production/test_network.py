@@ -1,25 +1,45 @@
 """TLS and proxies, for calls, streams and downloads alike."""
 
+import ssl
 import sys
 
 import httpx
 import pytest
+import trustme
 
-from ark_tasks import ConfigurationError, RetryPolicy, TransportError
+from ark_tasks import ConfigurationError, PollPolicy, RetryPolicy, TransportError
 from ark_tasks._io.connector import Connector
+from ark_tasks.testing import FakeArk
 from tests.production import proxies
 
 ONCE = RetryPolicy(attempts=1)
 QUICKLY = RetryPolicy(initial_delay=0.01)
 
 
-def test_tls_is_verified_and_a_bad_certificate_is_not_retried(
+def test_tls_is_verified_and_a_bad_certificate_fails_soon(
     clients, secure, remote, fake_ark, monkeypatch
 ):
     monkeypatch.delenv("SSL_CERT_FILE")
     with pytest.raises(TransportError, match="CERTIFICATE_VERIFY_FAILED"):
         clients.at(secure, clock=fake_ark.clock).session(remote.id).wait_for("task-1")
     assert not fake_ark.requests
+
+
+def test_a_wait_rides_out_a_sign_in_pages_certificate(
+    clients, secure, remote, fake_ark, monkeypatch
+):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+    task = remote.add_task(states=["succeeded"])
+    with proxies.running("http") as proxy, FakeArk() as portal, portal.serve(tls=context) as url:
+        monkeypatch.setenv("HTTPS_PROXY", proxy.url)
+        poll = PollPolicy(initial_interval=0.01)
+        session = clients.at(secure, poll=poll).session(remote.id)
+        session.info()
+        fake_ark.lose_reply()
+        proxy.detours += [httpx.URL(url).port] * 4
+        assert session.wait_for(task.task_id, timeout=20).succeeded
+    assert not proxy.detours and not portal.requests
 
 
 @pytest.mark.parametrize(
