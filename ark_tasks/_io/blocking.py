@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 
 import httpx
 
-from .channel import Channel, auth_for
-from .clock import Clock
+from ..errors import ConfigurationError
+from .channel import Channel, Reply, auth_for
+from .clock import Clock, Deadline
 from .port import Port
 
 T = TypeVar("T")
@@ -67,6 +68,9 @@ def _time_left(otherwise: float | None) -> float | None:
 
 
 class _BlockingChannel(Channel):
+    shared = False
+    """The response came on one of httpcore's HTTP/2 connections, which others use too."""
+
     def __init__(self, carrier: httpx.Client | httpx.BaseTransport, *, owned: bool) -> None:
         self._carrier = carrier
         self._owned = owned
@@ -87,8 +91,9 @@ class _BlockingChannel(Channel):
         self.response, self._pieces = response, iter(())
         if not self._owned:
             # The caller's pool may have used an older connection, or one shared over HTTP/2.
-            alone = response.http_version.startswith("HTTP/1")
-            self.network = response.extensions.get("network_stream") if alone else None
+            network = response.extensions.get("network_stream")
+            self.shared = network is not None and not response.http_version.startswith("HTTP/1")
+            self.network = None if self.shared else network
             if self.network is not None:
                 _bound(self.network)
         assert isinstance(response.stream, httpx.SyncByteStream)
@@ -154,6 +159,20 @@ class BlockingPort(Port):
         if isinstance(self.http_client, httpx.Client):
             return _BlockingChannel(self.http_client, owned=False)
         return _BlockingChannel(self.connector.make(httpx.HTTPTransport, url), owned=True)
+
+    async def open(
+        self, request: httpx.Request, timeout: float, deadline: Deadline, *, silence: float | None
+    ) -> tuple[Channel, Reply]:
+        channel, reply = await super().open(request, timeout, deadline, silence=silence)
+        # httpcore lets one thread at a time read an HTTP/2 connection. The reader of a quiet stream
+        # would keep every call on it waiting, past any timeout, and could not be stopped.
+        if silence is None and isinstance(channel, _BlockingChannel) and channel.shared:
+            await self.discard(channel)
+            raise ConfigurationError(
+                "The sync client cannot follow events over HTTP/2, where an open stream holds up "
+                "all other calls. Make http_client without http2=True, or use AsyncArkTasks."
+            )
+        return channel, reply
 
     def spawn(
         self, work: Coroutine[Any, Any, None], channel: Channel
