@@ -16,6 +16,7 @@ nav:
       - Quick start: index.md
       - 快速开始: quickstart-zh.md
   - Guide:
+      - Sessions and files: sessions.md
       - Tasks: tasks.md
       - Events: events.md
       - Turns: turns.md

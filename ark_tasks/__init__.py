@@ -30,13 +30,16 @@ if TYPE_CHECKING:
         JobLimitError,
         JobNotFoundError,
         JobStoreError,
+        MountError,
         NotFoundError,
         PermissionDeniedError,
         RateLimitError,
         ServerError,
+        SessionBusyError,
         StreamLostError,
         TaskFailedError,
         TransportError,
+        UploadError,
         WaitTimeoutError,
     )
     from .models.base import ContentBlock, Page
@@ -86,7 +89,7 @@ if TYPE_CHECKING:
     )
     from .models.policies import PollPolicy, RetryPolicy
     from .models.previews import PreviewDelta, PreviewStart, StreamNotice
-    from .models.sessions import OutputFile, SessionInfo, SessionStatus
+    from .models.sessions import MountedFile, OutputFile, SessionInfo, SessionStatus, UploadedFile
     from .models.tasks import (
         CancelOutcome,
         CancelResult,
@@ -142,6 +145,8 @@ __all__ = [
     "MetaInfo",
     "ModelRequestEnd",
     "ModelRequestStart",
+    "MountError",
+    "MountedFile",
     "NotFoundError",
     "OutcomeEvaluationEnd",
     "OutcomeEvaluationOngoing",
@@ -157,6 +162,7 @@ __all__ = [
     "RetryStatus",
     "ServerError",
     "Session",
+    "SessionBusyError",
     "SessionDeleted",
     "SessionErrorEvent",
     "SessionIdle",
@@ -191,6 +197,8 @@ __all__ = [
     "TurnOutcome",
     "TurnStream",
     "UnknownEvent",
+    "UploadError",
+    "UploadedFile",
     "Usage",
     "UserCustomToolResult",
     "UserDefineOutcome",

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import IO, TYPE_CHECKING, Literal
 
 from ._api.session import SessionRef
 from ._async_iterators import AsyncEventStream, AsyncListing, AsyncTurnStream, completions
@@ -15,7 +15,7 @@ from ._tasks import cancelling, outputs, reading
 from ._tasks.downloads import Download
 from ._tasks.waiting import Completions
 from .models.base import Content
-from .models.sessions import OutputFile, SessionInfo
+from .models.sessions import MountedFile, OutputFile, SessionInfo, UploadedFile
 from .models.tasks import CancelResult, Task
 
 if TYPE_CHECKING:
@@ -27,13 +27,13 @@ if TYPE_CHECKING:
 
 
 class AsyncSession:
-    """One session: its tasks, events and turns. Get it from the client's `session()`.
+    """One session: its tasks, events, turns and files. Get it from the client's `session()`.
 
-    Every `timeout` here is a deadline for the whole call, and never cancels a task.
+    Every `timeout` here is a deadline for the whole call, and cancels no task when it passes.
     """
 
-    def __init__(self, client: AsyncArkTasks, session_id: str) -> None:
-        self._ref = SessionRef(client._requester, session_id)
+    def __init__(self, client: AsyncArkTasks, ref: SessionRef) -> None:
+        self._ref = ref
         self._polls = client._polls
         self._answers = client._answers
 
@@ -48,6 +48,33 @@ class AsyncSession:
     async def info(self) -> SessionInfo:
         """Read the session's record."""
         return await self._ref.info()
+
+    async def archive(self, *, force: bool = False, timeout: float | None = None) -> SessionInfo:
+        """End the session and keep its history. Its outputs go, so download them first.
+
+        With `force`, it interrupts the agent, cancels the tasks, and waits until they have ended.
+
+        Raises:
+            SessionBusyError: The session is at work, and `force` is false. Nothing was stopped.
+            WaitTimeoutError: `timeout` seconds passed.
+        """
+        from ._sessions import removing
+
+        return await removing.archive(self._ref, self._polls, force, timeout)
+
+    async def delete(self, *, force: bool = False, timeout: float | None = None) -> None:
+        """Delete the session with its history and outputs. It is no error if it is gone already.
+
+        With `force`, it interrupts the agent, cancels the tasks, and waits until the service
+        allows it.
+
+        Raises:
+            SessionBusyError: The session is at work, and `force` is false. Nothing was stopped.
+            WaitTimeoutError: `timeout` seconds passed.
+        """
+        from ._sessions import removing
+
+        return await removing.delete(self._ref, self._polls, force, timeout)
 
     async def get_task(self, task_id: str | Task) -> Task:
         """Read one task, with its result if it has one."""
@@ -275,6 +302,29 @@ class AsyncSession:
         """
         return await self._talk.old_turn(message_id, timeout, wait_for_tasks, history_lag).run()
 
+    async def add_file(
+        self,
+        source: str | os.PathLike[str] | IO[bytes] | UploadedFile,
+        *,
+        mount_path: str | None = None,
+        timeout: float | None = None,
+    ) -> MountedFile:
+        """Put a file in the sandbox, below `/mnt/session/uploads/`. Adding it again does nothing.
+
+        Without `mount_path` it keeps its name, and goes in a folder of its own if another file
+        has that name. So tell the agent the `mount_path` that is returned.
+
+        Raises:
+            FileNotFoundError: There is no such file. Nothing was sent.
+            ValueError: The file is over 100 MiB, or `mount_path` is not valid. Nothing was sent.
+            MountError: Another file is at `mount_path`, or the session has 100 files.
+            UploadError: The service could not process the file.
+            WaitTimeoutError: `timeout` seconds passed.
+        """
+        from ._sessions.mounting import add_file
+
+        return await add_file(self._ref, source, mount_path, timeout)
+
     async def list_outputs(self, wait: float = 0, *, at_least: int = 1) -> list[OutputFile]:
         """The files that the agent delivered, newest first.
 
@@ -312,6 +362,20 @@ class AsyncSession:
         """Save a delivered file, as `download_video` does. Its name cannot leave the folder."""
         download = Download(self._ref.requester, path, overwrite, on_progress)
         return await outputs.download_output(self._ref, file, download)
+
+    async def download_outputs(
+        self, folder: str | os.PathLike[str], *, wait: float = 0, overwrite: bool = False
+    ) -> list[Path]:
+        """Save every delivered file below `folder`, in its sub-folder, and return the paths.
+
+        Files are registered late and one by one, so `wait` gives the listing that long to have
+        some and to stop growing. A file that is there with the same bytes counts as saved.
+
+        Raises:
+            DownloadError: A file could not be fetched. The others were saved.
+            FileExistsError: A different file is in the way, and `overwrite` is false.
+        """
+        return await outputs.download_outputs(self._ref, folder, wait, overwrite)
 
     @cached_property
     def _talk(self) -> Conversation:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, Self
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import IO, Any, Self
 
 import httpx
 
-from ._api import session as sessions
 from ._api.config import Key
 from ._api.requester import Params, Requester
+from ._api.session import SessionRef
 from ._io.blocking import BlockingPort, run
 from ._io.clock import Clock
+from ._sync_iterators import Listing
 from ._sync_session import Session
 from ._tasks.shared_poll import SharedPolls
 from .models.policies import PollPolicy, RetryPolicy
+from .models.sessions import SessionInfo, UploadedFile
 
 
 class ArkTasks:
@@ -24,7 +27,7 @@ class ArkTasks:
         api_key: Defaults to `ARK_API_KEY`.
         base_url: Defaults to `ARK_BASE_URL`, and then to `VOLCENGINE_URL`.
         timeout: Bounds one attempt of one request. For streams and downloads it bounds the wait
-            for headers, and a download also fails after this much silence.
+            for headers, and a download or an upload fails after this much silence.
         retry: How one request is retried.
         poll: How often tasks are read while waiting.
         http_client: Carries every request if given, and is not closed with this client.
@@ -73,15 +76,85 @@ class ArkTasks:
 
     def session(self, session_id: str) -> Session:
         """A handle on a session. It makes no request."""
-        return Session(self, session_id)
+        return Session(self, SessionRef(self._requester, session_id))
 
     def create_session(
-        self, agent: str | Mapping[str, object], environment_id: str, *, title: str | None = None
+        self,
+        agent: str | Mapping[str, object],
+        environment_id: str | Mapping[str, object],
+        *,
+        title: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        resources: Iterable[UploadedFile | Mapping[str, object]] | None = None,
+        vault_ids: Iterable[str] | None = None,
+        key: str | None = None,
     ) -> Session:
-        """Create an idle session. `agent` is an id, or the service's object for one version."""
-        return self.session(
-            run(sessions.create_session(self._requester, agent, environment_id, title))
+        """Create a session, once, even if the reply is lost. It starts no work.
+
+        Args:
+            agent: An id, or the service's object for one version or for overrides.
+            environment_id: An id, or the service's object for overrides.
+            tags: Up to 19, or 17 with a `key`. The library adds its own.
+            resources: Uploads to mount, or the service's objects for any kind of resource.
+            key: Any text. If the account has a live session with this key, that one is returned
+                and the other arguments are not used. Callers that race get the same session.
+        """
+        from ._sessions.creating import NewSession
+        from ._sessions.keys import open_session
+
+        new = NewSession(
+            self._requester, agent, environment_id, title, tags, resources, vault_ids, key
         )
+        return Session(self, run(open_session(self._requester, new)))
+
+    def list_sessions(
+        self,
+        *,
+        agent_id: str | None = None,
+        status: str | Iterable[str] | None = None,
+        tags: Mapping[str, str] | None = None,
+        include_archived: bool = False,
+    ) -> Listing[SessionInfo, str]:
+        """The account's sessions, newest first, each once, read lazily.
+
+        A session must have all of `tags`, where an empty value matches any. Archived and other
+        terminated sessions need `include_archived`, or `terminated` as a `status`.
+        """
+        from ._sessions.listing import check_statuses, walk_sessions
+
+        statuses = check_statuses(status)
+        return Listing(
+            lambda: walk_sessions(
+                self._requester,
+                agent_id=agent_id,
+                statuses=statuses,
+                tags=tags,
+                include_archived=include_archived,
+            )
+        )
+
+    def upload_file(
+        self,
+        source: str | os.PathLike[str] | IO[bytes],
+        *,
+        name: str | None = None,
+        timeout: float | None = None,
+        on_progress: Callable[[int, int], object] | None = None,
+    ) -> UploadedFile:
+        """Upload a path, or a binary file from its start, and return once the service can use it.
+
+        `on_progress` is called with the bytes so far and the total. The client's own `timeout`
+        bounds only a silence, so a slow upload goes on.
+
+        Raises:
+            FileNotFoundError: There is no such file. Nothing was sent.
+            ValueError: The file is over 512 MiB, or has no usable name. Nothing was sent.
+            UploadError: The service could not process the file.
+            WaitTimeoutError: `timeout` seconds passed.
+        """
+        from ._sessions.uploading import upload_file
+
+        return run(upload_file(self._requester, source, name, timeout, on_progress))
 
     def request(
         self, method: str, path: str, *, params: Params | None = None, json: object = None

@@ -6,6 +6,7 @@
     │   └── ConflictError, RateLimitError, ServerError
     ├── ConfigurationError, ClientClosedError
     ├── TransportError, InvalidResponseError, DownloadError
+    ├── SessionBusyError, UploadError, MountError
     ├── WaitTimeoutError, TaskFailedError
     ├── StreamLostError, DeliveryUnknownError, InvalidCheckpointError
     └── JobCancelledError, JobLimitError, JobNotFoundError, JobStoreError
@@ -100,7 +101,7 @@ class TransportError(ArkTasksError):
     Attributes:
         cause: The name of the underlying error's type. The error itself is not kept, because it
             holds the request and so the key.
-        maybe_sent: False only if the request certainly never left.
+        maybe_sent: False only if the request certainly never left, or an upload left only in part.
     """
 
     def __init__(self, text: str, *, cause: str = "", maybe_sent: bool = True) -> None:
@@ -133,6 +134,44 @@ class DownloadError(ArkTasksError):
         super().__init__(text)
         self.expired = expired
         self.status_code = status_code
+
+
+class UploadError(ArkTasksError):
+    """A file was uploaded, but the service could not process it.
+
+    Attributes:
+        file_id: The id that the service gave it.
+    """
+
+    def __init__(self, text: str, *, file_id: str = "") -> None:
+        super().__init__(text)
+        self.file_id = file_id
+
+
+class MountError(ArkTasksError):
+    """A file was not added: its `mount_path` has another file, or the session takes no more.
+
+    Attributes:
+        mount_path: The full path that is taken, if that was the cause.
+    """
+
+    def __init__(self, text: str, *, mount_path: str | None = None) -> None:
+        super().__init__(text)
+        self.mount_path = mount_path
+
+
+class SessionBusyError(ArkTasksError):
+    """A session was not archived or deleted, since it is at work. Nothing was stopped.
+
+    Attributes:
+        status: The session's status.
+        pending: The ids of its unfinished tasks.
+    """
+
+    def __init__(self, text: str, *, status: str = "", pending: Iterable[str] = ()) -> None:
+        super().__init__(text)
+        self.status = status
+        self.pending = list(pending)
 
 
 class WaitTimeoutError(ArkTasksError, TimeoutError):

@@ -49,6 +49,13 @@ def check_callback(name: str, callback: object) -> None:
         raise TypeError(f"{name} must be a function, not {type(callback).__name__}.")
 
 
+def check_flag(name: str, value: bool) -> bool:
+    """The text "false" is true in Python, and must not switch something on."""
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return value
+
+
 def check_names(name: str, given: str | Iterable[str] | None) -> list[str] | None:
     """One name or several, in any case, with commas or not."""
     if given is None:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from .._io.channel import Channel
 from .._io.clock import NEVER, Deadline
+from .._io.outgoing import Body
 from .._io.port import Port, Reply
 from .._version import __version__
 from ..errors import APIError, InvalidResponseError
@@ -121,6 +122,13 @@ class Requester:
             return parse(model.model_validate_json, reply, f"GET {path}")
 
         return await (attempt() if once else self.retrying(attempt, deadline))
+
+    async def upload(self, path: str, body: Body, deadline: Deadline) -> Reply:
+        """Make one attempt to post a body that is too large to hold in memory."""
+        request = self._build("POST", path, None, None, None)
+        reply = await self.port.upload(request, body, self.timeout, deadline)
+        self._check("POST", path, reply)
+        return reply
 
     async def subscribe(self, path: str, params: Params | None, deadline: Deadline) -> Channel:
         """Make one attempt to open an event stream."""

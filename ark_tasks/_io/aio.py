@@ -71,6 +71,11 @@ class _AsyncChannel(Channel):
         finally:
             self._limit = None
 
+    def renew(self, seconds: float) -> None:
+        if self._limit is not None and not self._limit.expired():
+            now = asyncio.get_running_loop().time()
+            self._limit.reschedule(now + seconds if seconds < math.inf else None)
+
     async def release(self) -> None:
         pieces, self._pieces = self._pieces, None
         if self._open:

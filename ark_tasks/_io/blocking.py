@@ -108,11 +108,14 @@ class _BlockingChannel(Channel):
         return b""
 
     async def within(self, seconds: float, work: Awaitable[T]) -> T:
-        _limit.until = time.monotonic() + seconds
+        self.renew(seconds)
         try:
             return await work
         finally:
             _limit.until = math.inf
+
+    def renew(self, seconds: float) -> None:
+        _limit.until = time.monotonic() + seconds
 
     async def release(self) -> None:
         if not self._owned:

@@ -34,6 +34,9 @@ class Channel(ABC):
     """How far the present request is known to have got. Only httpcore reports its steps."""
     network: Any = None
     """httpcore's stream for the socket, once there is one."""
+    limit: float
+    until: float
+    """The seconds that the present exchange has, and the port's time at which they run out."""
     _owned: bool
     """The transport is ours, and not that of the caller's client."""
 
@@ -52,6 +55,10 @@ class Channel(ABC):
     @abstractmethod
     async def within(self, seconds: float, work: Awaitable[T]) -> T:
         """Do work on this channel under one time limit. httpx's own limits are per read."""
+
+    @abstractmethod
+    def renew(self, seconds: float) -> None:
+        """Give the work that runs `within` a limit this long from now instead."""
 
     @abstractmethod
     async def release(self) -> None:

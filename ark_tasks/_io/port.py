@@ -22,6 +22,7 @@ from .connector import Connector
 from .faults import FAULTS, is_network_fault, translate
 from .gate import Gate
 from .hooks import HookedExchange
+from .outgoing import Body, Outgoing
 
 T = TypeVar("T")
 
@@ -152,6 +153,23 @@ class Port(ABC):
         request.extensions["timeout"]["read"] = silence
         return channel, reply
 
+    async def upload(
+        self, request: httpx.Request, body: Body, timeout: float, deadline: Deadline
+    ) -> Reply:
+        """A request with a large body, on a connection of its own. `timeout` bounds a silence."""
+        self.check(deadline)
+        channel = self.new_channel(request.url)
+        outgoing = Outgoing(self, channel, body, timeout, deadline)
+        try:
+            return await self._begin(
+                channel, outgoing.attach(request), timeout, deadline, whole=True, outgoing=outgoing
+            )
+        except Exception as error:
+            fault = outgoing.error or error
+        finally:
+            await self.discard(channel)
+        raise fault  # Raised out here so that its context is not the error that holds the key.
+
     async def read(self, channel: Channel) -> bytes:
         try:
             return await channel.read()
@@ -190,19 +208,24 @@ class Port(ABC):
         *,
         whole: bool,
         silence: float | None = None,
+        outgoing: Outgoing | None = None,
     ) -> Reply:
         self._busy.add(channel)
         now = self.now()
         limit = max(min(timeout, deadline.at - now), 1e-6)
+        channel.limit, channel.until = limit, now + limit
         each = limit if limit < math.inf else None
         connect = each and min(each, timeout * _CONNECTING_SHARE)
         # aiohttp keeps the read timeout that it starts with, which would cut a quiet stream.
         read = silence if self.limits_any_transport and not whole else each
+        if outgoing is not None and each is not None:
+            longest = max(min(outgoing.reply_timeout, deadline.at - now), limit)
+            read = None if self.limits_any_transport else longest
         timeouts = {"connect": connect, "read": read, "write": each, "pool": connect}
         request.extensions["timeout"] = timeouts
         fault: Exception
         try:
-            return await channel.within(limit, self._exchange(channel, request, now + limit, whole))
+            return await channel.within(limit, self._exchange(channel, request, whole))
         except BaseException as error:
             if not is_network_fault(error):
                 await self.discard(channel)
@@ -211,25 +234,32 @@ class Port(ABC):
             if timed_out and self.now() > deadline.at - 0.01:  # Timers can be early.
                 fault = Expired()
             else:
-                fault = self._explain(error, channel, request, limit if timed_out else None)
+                fault = self._explain(error, channel, request, timed_out, outgoing)
         await self.discard(channel)
         raise fault  # Raised out here so that its context is not the error that holds the key.
 
     def _explain(
-        self, error: BaseException, channel: Channel, request: httpx.Request, limit: float | None
+        self,
+        error: BaseException,
+        channel: Channel,
+        request: httpx.Request,
+        timed_out: bool,
+        outgoing: Outgoing | None,
     ) -> TransportError:
-        """`limit` is the time that ran out, if that was the fault."""
         sent = channel.may_have_sent(error)
+        cut_short = sent and outgoing is not None and not outgoing.is_complete
         place = f"{request.method} {request.url.copy_with(query=None, userinfo=b'')}"
         if self.http_client is None and (proxy := self.connector.proxy_address(request.url)):
             place += f" through the proxy at {proxy}"
         advice = []
-        if request.method not in ("GET", "HEAD"):
+        if cut_short:
+            advice.append("The file was not uploaded.")
+        elif request.method not in ("GET", "HEAD"):
             advice.append("It may have taken effect." if sent else "It was not sent.")
-        if limit is None:
+        if not timed_out:
             what = f"{place} failed"
         elif sent:
-            what = f"{place} took over {limit:g} s"
+            what = f"{place} {'stalled for' if cut_short else 'took over'} {channel.limit:g} s"
         else:
             what = f"{place} got no connection in time"
             if self.http_client is not None and channel.progress == "unknown":
@@ -237,25 +267,22 @@ class Port(ABC):
                     "The pool of http_client may be full, as each open stream holds a connection. "
                     "Give it limits=httpx.Limits(max_connections=None)."
                 )
-        return translate(error, what, maybe_sent=sent, advice=" ".join(advice))
+        return translate(error, what, maybe_sent=sent and not cut_short, advice=" ".join(advice))
 
-    async def _exchange(
-        self, channel: Channel, request: httpx.Request, until: float, whole: bool
-    ) -> Reply:
+    async def _exchange(self, channel: Channel, request: httpx.Request, whole: bool) -> Reply:
         channel.progress = "unknown"
         if (client := self.http_client) is not None:
             if client.is_closed:
                 raise ClientClosedError("The http_client is closed. Keep it open while in use.")
             if client.auth or client.event_hooks["response"]:
-                receive = partial(self._receive, channel, request, until, whole)
+                receive = partial(self._receive, channel, request, whole)
                 return await HookedExchange(channel, request, receive).run(client)
-        return await self._receive(channel, request, until, whole, await channel.send(request))
+        return await self._receive(channel, request, whole, await channel.send(request))
 
     async def _receive(
         self,
         channel: Channel,
         request: httpx.Request,
-        until: float,
         whole: bool,
         response: httpx.Response,
     ) -> Reply:
@@ -268,7 +295,7 @@ class Port(ABC):
                 size += len(piece)
                 if size > MAX_BYTES:
                     raise too_large(f"The reply to {request.method} {request.url.path}")
-                if self.now() > until:
+                if self.now() > channel.until:
                     raise TimeoutError
                 pieces.append(piece)
             await channel.release()

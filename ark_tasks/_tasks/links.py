@@ -14,7 +14,7 @@ import httpx
 
 from .._api.requester import USER_AGENT, Requester
 from .._io.channel import Channel
-from .._io.clock import NEVER
+from .._io.clock import NEVER, Deadline
 from .._io.port import Reply
 from ..errors import DownloadError, TransportError
 
@@ -72,7 +72,7 @@ logging.getLogger("httpx").addFilter(_hide_signature)  # httpx logs each URL at 
 
 
 async def open_link(
-    requester: Requester, stored: StoredFile, headers: Mapping[str, str]
+    requester: Requester, stored: StoredFile, headers: Mapping[str, str], deadline: Deadline = NEVER
 ) -> tuple[Channel, Reply]:
     """The host's reply: 200, or 206 or 416 to a range. The caller must discard the channel.
 
@@ -83,7 +83,7 @@ async def open_link(
     for _ in range(_REDIRECTS + 1):
         if url is None:
             raise DownloadError(f"The link to {stored.what} is not an http or https URL.")
-        channel, reply = await _get(requester, url, headers)
+        channel, reply = await _get(requester, url, headers, deadline)
         if reply.status in answers:
             return channel, reply
         await requester.port.discard(channel)
@@ -102,7 +102,7 @@ def _joined(base: httpx.URL | None, link: str) -> _SignedURL | None:
 
 
 async def _get(
-    requester: Requester, url: _SignedURL, headers: Mapping[str, str]
+    requester: Requester, url: _SignedURL, headers: Mapping[str, str], deadline: Deadline
 ) -> tuple[Channel, Reply]:
     port, timeout = requester.port, requester.timeout
     request = _SignedRequest(
@@ -110,7 +110,7 @@ async def _get(
     )
     request.url = _HiddenURL(url) if _reads_raw_path(port.http_client, url) else url
     try:
-        return await port.open(request, timeout, NEVER, silence=timeout)
+        return await port.open(request, timeout, deadline, silence=timeout)
     except TransportError as error:  # aiohttp's errors quote the whole URL.
         fault = TransportError(
             re.sub(r"\?[^\s'\")]+", "", str(error)), cause=error.cause, maybe_sent=error.maybe_sent

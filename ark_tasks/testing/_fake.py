@@ -9,8 +9,8 @@ import ssl
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from email.utils import formatdate
-from typing import TYPE_CHECKING, Self, get_args
-from urllib.parse import parse_qs, unquote
+from typing import TYPE_CHECKING, Literal, Self, get_args
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import httpx
 
@@ -59,6 +59,26 @@ class FakeArk:
 
     base_url = "https://fake-ark.invalid/api/v3"
     """The address of the mocked transport. It is never looked up."""
+    startup_time: float = 0.0
+    """Seconds for which a session that a client creates is `initializing`."""
+    listing_lag: float = 0.0
+    """Seconds until a session that a client creates from now on is listed. Not known of Ark."""
+    tag_filter: Literal["brackets", "json", "ignored"] = "brackets"
+    """The syntax that filters sessions: `tags[KEY]=VALUE`, a JSON array, or neither."""
+    refuse_other_tag_syntax: bool = False
+    """Whether a tag filter in another syntax gets a 400, rather than being ignored."""
+    open_calls_block_removal: bool = False
+    """Whether a tool call that awaits an answer prevents archiving and deleting."""
+    announce_archiving: bool = True
+    """Whether archiving produces `session.status_terminated`."""
+    processing_time: float = 0.0
+    """Seconds for which an upload is `processing`. The reply to the upload always says so."""
+    processing_error: str | None = None
+    """If set, uploads end as `failed` with this message."""
+    mounted_as: Literal["copy", "bare_copy", "hidden_copy", "original"] = "copy"
+    """What a mount's `file_id` names. A bare copy has no description, and a hidden one is a 404."""
+    refuse_taken_paths: bool = False
+    """Whether mounting another file at a path in use gets a 400, rather than hiding the first."""
 
     def __init__(
         self, *, agent: Script = ("OK.",), api_key: str | None = None, seed: int = 0
@@ -71,6 +91,7 @@ class FakeArk:
         """Every session, by id."""
         self.api_key = api_key
         self._agent = agent
+        self._prefixes = {"/api/v3"}
         self._routes = Routes(self)
         self._faults: list[_Fault] = []
         self._serial = itertools.count(1)
@@ -86,6 +107,19 @@ class FakeArk:
     def close(self) -> None:
         """Stop the clock thread that `mount` may have started."""
         self._closing.close()
+
+    @property
+    def agent(self) -> Script:
+        """The script of every session, present or future, that was not given one of its own."""
+        return self._agent
+
+    @agent.setter
+    def agent(self, script: Script) -> None:
+        with self.clock.lock:
+            for session in self.sessions.values():
+                if session._agent.script is self._agent:
+                    session._agent.script = script
+            self._agent = script
 
     def add_session(self, session_id: str | None = None) -> FakeSession:
         """Add an idle session."""
@@ -150,6 +184,7 @@ class FakeArk:
 
         usual = [VOLCENGINE_URL, BYTEPLUS_URL, self.base_url, os.environ.get("ARK_BASE_URL", "")]
         urls = [url.strip().rstrip("/") for url in ([base_url] if base_url else usual)]
+        self._prefixes |= {urlsplit(url).path for url in urls if url}
         # One route, so that a router which asserts that all routes were called is content.
         pattern = "|".join(re.escape(f"{url}/") for url in [*urls, DOWNLOAD_HOST] if url)
         router.route(url__regex=f"^(?:{pattern})").side_effect = answer
@@ -224,13 +259,13 @@ class FakeArk:
 
     def expire_links(self) -> None:
         """Make the download host refuse every link as expired."""
-        self._routes.links_expired = True
+        self._routes.files.links_expired = True
 
     def clear_faults(self) -> None:
         """Drop the request faults that have not been used up, and let links work again."""
         with self.clock.lock:
             self._faults.clear()
-            self._routes.links_expired = False
+            self._routes.files.links_expired = False
             self.clock._note_change()
 
     def _add_fault(
@@ -241,6 +276,12 @@ class FakeArk:
         with self.clock.lock:
             self._faults.append(_Fault(on, math.inf if times is None else times, apply))
 
+    def _find(self, session_id: str) -> FakeSession:
+        session = self.sessions.get(session_id)
+        if session is None or session.status == "deleted":
+            raise Refusal(404, "InvalidSession.NotFound", f"There is no session {session_id}.")
+        return session
+
     def _new_id(self, prefix: str) -> str:
         serial = next(self._serial)
         return f"call_{serial:08x}" if prefix == "call" else f"{prefix}-20260101000000-{serial:05x}"
@@ -249,11 +290,12 @@ class FakeArk:
         self, method: str, target: str, headers: dict[str, str], body: bytes, download_host: str
     ) -> Reply:
         path, _, query = target.partition("?")
-        operation, ids = route(method, path)
+        operation, ids = route(method, path, self._prefixes)
         with self.clock.lock:
             self.clock.advance(0)
+            params = parse_qs(query, keep_blank_values=True)
             request = RecordedRequest(
-                operation, method, path, parse_qs(query), headers, body, self.clock.elapsed
+                operation, method, path, params, headers, body, self.clock.elapsed
             )
             self.requests.append(request)
 

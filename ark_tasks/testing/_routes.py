@@ -1,11 +1,13 @@
 """The service's endpoints. Replies are plain JSON, so they cannot share a client's mistake."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
+from ._files import Files
+from ._lifecycle import Lifecycle
 from ._session import FakeSession
-from ._wire import Json, Operation, RecordedRequest, Refusal, Reply, json_reply, limit_of
+from ._wire import Json, Operation, RecordedRequest, Refusal, Reply, json_reply, limit_of, object_of
 
 if TYPE_CHECKING:
     from ._fake import FakeArk
@@ -21,64 +23,55 @@ _ROUTES: list[tuple[str, re.Pattern[str], Operation]] = [
     ("GET", re.compile(f"{_SESSION}/events/stream$"), "stream"),
     ("GET", re.compile(f"{_SESSION}$"), "get_session"),
     ("DELETE", re.compile(f"{_SESSION}$"), "delete_session"),
+    ("POST", re.compile(f"{_SESSION}$"), "update_session"),
+    ("POST", re.compile(f"{_SESSION}/archive$"), "archive_session"),
+    ("POST", re.compile(f"{_SESSION}/resources$"), "add_resource"),
+    ("GET", re.compile(f"{_SESSION}/resources$"), "list_resources"),
     ("POST", re.compile("/sessions$"), "create_session"),
+    ("GET", re.compile("/sessions$"), "list_sessions"),
     ("GET", re.compile("/files$"), "list_files"),
+    ("POST", re.compile("/files$"), "upload_file"),
     ("GET", re.compile("/files/([^/]+)$"), "get_file"),
-    ("GET", re.compile(r"/downloads/(\d+)$"), "download"),
+    ("DELETE", re.compile("/files/([^/]+)$"), "delete_file"),
 ]
+_DOWNLOAD = re.compile(r"/downloads/(\d+)$")
 _MAX_BODY = 10 * 1024 * 1024
 
 
-def route(method: str, path: str) -> tuple[Operation, tuple[str, ...]]:
-    for verb, pattern, operation in _ROUTES:
-        if verb == method and (found := pattern.search(path)):
-            return operation, found.groups()
+def route(method: str, path: str, prefixes: Iterable[str]) -> tuple[Operation, tuple[str, ...]]:
+    """`prefixes` are the paths of the base URLs at which the fake answers."""
+    if method == "GET" and (found := _DOWNLOAD.match(path)):
+        return "download", found.groups()
+    for prefix in filter(path.startswith, prefixes):
+        for verb, pattern, operation in _ROUTES:
+            if verb == method and (found := pattern.match(path, len(prefix))):
+                return operation, found.groups()
     return "other", ()
 
 
 class Routes:
-    """Each method named after an operation answers it."""
+    """Each method named after an operation answers it, here or in `Lifecycle` or `Files`."""
 
     def __init__(self, fake: "FakeArk") -> None:
         self._fake = fake
-        self._blobs: dict[int, bytes] = {}
-        self._download_host = ""
-        self.links_expired = False
+        self.files = Files(fake)
+        self._parts = (self, Lifecycle(fake, self.files), self.files)
 
     def answer(self, request: RecordedRequest, ids: tuple[str, ...], download_host: str) -> Reply:
-        self._download_host = download_host
+        self.files.download_host = download_host
         try:
             if request.operation != "download":
                 self._check_key(request)
-            if len(request.body) > _MAX_BODY:
+            if len(request.body) > _MAX_BODY and request.operation != "upload_file":
                 raise Refusal(413, "RequestBodyTooLarge", "The request body is over 10 MiB.")
-            answer: Reply | Json = getattr(self, request.operation)(request, *ids)
+            part = next(part for part in self._parts if hasattr(part, request.operation))
+            answer: Reply | Json = getattr(part, request.operation)(request, *ids)
         except Refusal as refusal:
             return refusal.reply
         return answer if isinstance(answer, Reply) else json_reply(answer)
 
     def other(self, request: RecordedRequest) -> Json:
         raise Refusal(404, "PathNotFound", f"The fake has no {request.method} {request.path}.")
-
-    def create_session(self, request: RecordedRequest) -> Json:
-        body = _object_of(request)
-        if not (body.get("agent") and body.get("environment_id")):
-            raise Refusal(400, "MissingParameter", "agent and environment_id are required.")
-        session = self._fake.add_session()
-        agent = body["agent"] if isinstance(body["agent"], dict) else {"id": body["agent"]}
-        session._record = {key: body[key] for key in ("title", "environment_id") if key in body}
-        session._record["agent"] = {"type": "agent", "version": 1} | agent
-        return session._to_json()
-
-    def get_session(self, request: RecordedRequest, session_id: str) -> Json:
-        return self._session(session_id)._to_json()
-
-    def delete_session(self, request: RecordedRequest, session_id: str) -> Json:
-        session = self._session(session_id)
-        if session.status not in ("idle", "terminated"):
-            raise Refusal(400, "InvalidAction", f"The session is {session.status}.")
-        session.delete()
-        return {"id": session_id, "type": "session_deleted"}
 
     def list_tasks(self, request: RecordedRequest, session_id: str) -> Json:
         tasks, limit = self._session(session_id).tasks, limit_of(request, 20, 50)
@@ -97,7 +90,7 @@ class Routes:
         return {"items": items}
 
     def get_task(self, request: RecordedRequest, session_id: str, task_id: str) -> Json:
-        return _found(self._session(session_id)._by_id.get, task_id)._to_json(self._link)
+        return _found(self._session(session_id)._by_id.get, task_id)._to_json(self.files.link)
 
     def cancel(self, request: RecordedRequest, session_id: str, task_id: str) -> Json:
         return _found(self._session(session_id)._by_id.get, task_id)._cancel()
@@ -114,7 +107,7 @@ class Routes:
 
     def send(self, request: RecordedRequest, session_id: str) -> Json:
         session = self._session(session_id)
-        events = _object_of(request).get("events")
+        events = object_of(request).get("events")
         if not events or not isinstance(events, list):
             raise Refusal(400, "EmptyEvents", "events must hold at least one event.")
         _check_inputs(events)
@@ -130,63 +123,19 @@ class Routes:
             session.inputs += group
         return {"data": [e | {"id": ""} if e["type"] == "system.message" else e for e in events]}
 
-    def list_files(self, request: RecordedRequest) -> Json:
-        files = [file for file, _ in self._files(request.param("scope_id"))][::-1]
-        names = [file["id"] for file in files]
-        start = names.index(after) + 1 if (after := request.param("after")) in names else 0
-        page = files[start : start + limit_of(request, 100, 100)]
-        more = start + len(page) < len(files)
-        return {"data": page or None, "has_more": more, "last_id": page[-1]["id"] if page else ""}
-
-    def get_file(self, request: RecordedRequest, file_id: str) -> Json:
-        file, content = _found({f["id"]: (f, c) for f, c in self._files("")}.get, file_id)
-        return file | {"download_url": self._link(content)}
-
-    def download(self, request: RecordedRequest, name: str) -> Reply:
-        if self.links_expired:
-            return Reply(403, b"<Error><Message>Request has expired</Message></Error>")
-        content = _found(lambda text: self._blobs.get(int(text)), name)
-        return Reply(200, content, {"Content-Type": "application/octet-stream"})
-
     def _check_key(self, request: RecordedRequest) -> None:
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
         if scheme != "Bearer" or not key or self._fake.api_key not in (None, key):
             raise Refusal(401, "AuthenticationError", "The API key is missing or invalid.")
 
     def _session(self, session_id: str) -> FakeSession:
-        session = self._fake.sessions.get(session_id)
-        if session is None or session.status == "deleted":
-            raise Refusal(404, "InvalidSession.NotFound", f"There is no session {session_id}.")
-        return session
-
-    def _files(self, session_id: str) -> list[tuple[Json, bytes]]:
-        return [
-            (file, content)
-            for session in self._fake.sessions.values()
-            if session_id in ("", session.id) and session.status != "deleted"
-            for file, content, registered_at in session._files
-            if registered_at <= self._fake.clock.elapsed
-        ]
-
-    def _link(self, content: bytes) -> str:
-        self._blobs[id(content)] = content
-        return f"{self._download_host}/downloads/{id(content)}?signature=fake-signature"
+        return self._fake._find(session_id)
 
 
 def _found(look_up: Callable[[str], T | None], name: str) -> T:
     if (found := look_up(name)) is None:
         raise Refusal(404, "ResourceNotFound", f"{name} does not exist.")
     return found
-
-
-def _object_of(request: RecordedRequest) -> Json:
-    try:
-        body = request.json
-    except (ValueError, RecursionError):
-        body = None
-    if not isinstance(body, dict):
-        raise Refusal(400, "InvalidPayload", "The body must be a JSON object.")
-    return body
 
 
 def _check_inputs(events: list[Json]) -> None:

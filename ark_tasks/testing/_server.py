@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler
 
 from ._clock import VirtualClock
+from ._files import MAX_UPLOAD
 from ._transport import Handler
 from ._wire import Feed, Reply
 
-_MAX_BODY = 16 * 1024 * 1024
+_MAX_BODY = MAX_UPLOAD + 2**20
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -81,6 +82,9 @@ class _Exchange(BaseHTTPRequestHandler):
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
         body = self.rfile.read(int(length))
+        if len(body) < int(length):  # The client gave up part way, so nothing is carried out.
+            self.close_connection = True
+            return
         reply = self.server.answer(self.command, self.path, headers, body, self.server.origin)
         try:
             self._write(reply)

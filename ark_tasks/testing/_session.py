@@ -67,6 +67,8 @@ class FakeSession:
         """Its tasks, oldest first."""
         self.inputs: list[Json] = []
         """Every input that it accepted. A message that was sent twice is here twice."""
+        self.mounts: dict[str, bytes] = {}
+        """The content of each mounted file, by its full path in the sandbox."""
         self._clock = clock
         self._new_id = new_id
         self._history = History(clock)
@@ -98,6 +100,11 @@ class FakeSession:
         """The text of each message that it accepted."""
         sent = [event["content"] for event in self.inputs if event["type"] == "user.message"]
         return ["".join(block.get("text", "") for block in content) for content in sent]
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """Its tags. One without a value has `""`."""
+        return {tag["key"]: tag.get("value", "") for tag in self._record.get("tags", ())}
 
     @property
     def open_streams(self) -> int:

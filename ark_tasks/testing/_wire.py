@@ -9,6 +9,9 @@ from typing import Any, Literal
 Operation = Literal[
     "create_session",
     "get_session",
+    "list_sessions",
+    "update_session",
+    "archive_session",
     "delete_session",
     "list_tasks",
     "get_task",
@@ -18,6 +21,10 @@ Operation = Literal[
     "send",
     "list_files",
     "get_file",
+    "upload_file",
+    "delete_file",
+    "add_resource",
+    "list_resources",
     "download",
     "other",
 ]
@@ -87,6 +94,20 @@ class Refusal(Exception):
         self.reply = json_reply({"error": {"code": code, "message": message, "type": ""}}, status)
 
 
+def invalid(message: str) -> Refusal:
+    return Refusal(400, "InvalidParameter", message)
+
+
+def object_of(request: RecordedRequest) -> Json:
+    try:
+        body = request.json
+    except (ValueError, RecursionError):
+        body = None
+    if not isinstance(body, dict):
+        raise Refusal(400, "InvalidPayload", "The body must be a JSON object.")
+    return body
+
+
 def encode(value: object) -> bytes:
     """Half of a surrogate pair goes out as a JSON escape, as the service would send it."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
@@ -104,5 +125,5 @@ def text_blocks(text: str) -> list[Json]:
 def limit_of(request: RecordedRequest, default: int, most: int) -> int:
     text = request.param("limit", "0")
     if not text.isdecimal():
-        raise Refusal(400, "InvalidParameter", "limit must be a whole number.")
+        raise invalid("limit must be a whole number.")
     return min(int(text) or default, most)

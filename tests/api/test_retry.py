@@ -40,7 +40,7 @@ def test_a_write_is_resent_only_if_it_never_left(clients, fake_ark):
     client.create_session("agent-1", "env-1")
     fake_ark.lose_reply()
     with pytest.raises(TransportError, match="RemoteProtocolError"):
-        client.create_session("agent-1", "env-1")
+        client.request("POST", "/sessions", json={"agent": "agent-1", "environment_id": "env-1"})
     assert len(fake_ark.sessions) == 2
 
 

@@ -100,8 +100,11 @@ def test_a_message_gets_an_id_and_its_system_text_goes_last(session, respx_mock)
 
 def test_create_session_and_raw_request(client, respx_mock):
     body = {"agent": "agent-1", "environment_id": "env-1", "title": "t"}
-    respx_mock.post(f"{BASE}/sessions", json=body).respond(json={"id": "sesn-9", "status": "idle"})
+    post = respx_mock.post(f"{BASE}/sessions").respond(json={"id": "sesn-9", "status": "idle"})
     assert client.create_session("agent-1", "env-1", title="t").id == "sesn-9"
+    sent = post.calls.last.request
+    tag = {"key": "ark-tasks.creation", "value": sent.headers["idempotency-key"]}
+    assert json.loads(sent.content) == body | {"tags": [tag]}
     route = respx_mock.get(f"{BASE}/sessions")
     route.respond(content=gzip.compress(b'{"data": []}'), headers={"content-encoding": "gzip"})
     params = {"status": ["idle", "running"], "all": True, "page": None}

@@ -18,6 +18,7 @@ from ark_tasks import (
     UnknownEvent,
     UserMessage,
 )
+from tests.live import sessions
 
 PROMPT = "Run `sleep {}` with bash as a background task. Do not wait for it or check on it."
 
@@ -86,11 +87,13 @@ def an_unknown_task(session):
         yield "An unknown task id is a 404", False
 
 
-def report(session):
+def report(client, session):
     broken = 0
-    for check in (an_unknown_task, a_turn_with_a_task, a_cancel):
+    checks = [check(session) for check in (an_unknown_task, a_turn_with_a_task, a_cancel)]
+    checks += [check(client, session) for check in sessions.CHECKS]
+    for check in checks:
         try:
-            for assumption, finding in check(session):
+            for assumption, finding in check:
                 broken += finding is False
                 label = {True: "held", False: "BROKEN"}.get(finding, "seen")
                 print(
@@ -121,11 +124,12 @@ def main():
             sys.exit("Set ARK_API_KEY, and SESSION_ID to an idle session whose agent has bash.")
         else:
             print(
-                "This sends two messages to real Ark and SPENDS TOKENS. Ctrl-C within 5 s stops it."
+                "This sends three messages to real Ark and SPENDS TOKENS. It also creates and "
+                "deletes five sessions and a file. Ctrl-C within 5 s stops it."
             )
             time.sleep(5)
         client = stack.enter_context(ArkTasks())
-        sys.exit(bool(report(client.session(os.environ["SESSION_ID"]))))
+        sys.exit(bool(report(client, client.session(os.environ["SESSION_ID"]))))
 
 
 if __name__ == "__main__":

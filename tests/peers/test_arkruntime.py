@@ -1,8 +1,10 @@
 """The fake, checked by a client that we did not write. `make test-peers` runs this."""
 
+import httpx
 import pytest
 from arkruntime import Ark
 
+from ark_tasks import ArkTasks, UploadedFile
 from ark_tasks.testing import StartTask
 
 
@@ -69,3 +71,54 @@ def test_list_get_and_cancel_tasks(ark, remote):
     with pytest.raises(Exception, match="ResourceNotFound") as caught:
         ark.get(f"{path}/task-nope", cast_to=object)
     assert caught.value.status_code == 404
+
+
+def test_upload_mount_list_and_delete_files(ark, fake_ark, remote, served):
+    content = b"\r\n--" + bytes(range(256))
+    upload = ark.files.create(file=("数据.bin", content), purpose="agent", description="d")
+    assert (upload.status, upload.filename) == ("processing", "数据.bin")
+    ready = ark.files.wait_for_processing(upload.id)
+    assert (ready.status, ready.bytes, ready.description) == ("active", len(content), "d")
+    mount = ark.sessions.resources.create(remote.id, file_id=upload.id)
+    assert remote.mounts == {mount.mount_path: content}
+    assert [item.id for item in ark.sessions.resources.list(remote.id).data] == [mount.id]
+    with ArkTasks(api_key="k", base_url=served) as ours:
+        assert ours.session(remote.id).add_file(UploadedFile(id=upload.id)).file_id == mount.file_id
+
+    delivered = [remote.add_output(f"{number}.txt", b"out") for number in range(3)]
+    listed = list(ark.files.list(scope_id=remote.id, purpose="agent", limit=2))
+    assert [file.id for file in listed] == delivered[::-1]
+    assert httpx.get(listed[0].download_url).content == b"out"
+    for file in (upload, ready, *listed):
+        type(file).model_validate(file.model_dump(exclude_unset=True))
+
+    assert ark.files.delete(upload.id).deleted
+    with pytest.raises(Exception, match=r"InvalidFile\.NotFound"):
+        ark.files.retrieve(upload.id)
+
+
+def test_create_list_update_and_delete_sessions(ark, fake_ark):
+    upload = ark.files.create(file=("a.txt", b"a"), purpose="user_data")
+    first = ark.sessions.create(
+        agent="agent-1",
+        environment_id="env-1",
+        tags=[{"key": "team", "value": "support"}],
+        resources=[{"type": "file", "file_id": upload.id}],
+        vault_ids=["vault-1"],
+    )
+    type(first).model_validate(first.model_dump(exclude_unset=True))
+    assert (first.tags[0].value, first.vault_ids) == ("support", ["vault-1"])
+    assert first.resources[0].mount_path == "/mnt/session/uploads/a.txt"
+    second = ark.sessions.create(agent="agent-1", environment_id="env-1")
+    ark.sessions.create(agent="agent-2", environment_id="env-1")
+
+    page = ark.sessions.list(agent_id="agent-1", status=["idle", "running"], limit=1)
+    rest = ark.sessions.list(agent_id="agent-1", limit=1, page=page.next_page)
+    assert [session.id for session in page.data + rest.data] == [second.id, first.id]
+    assert not rest.next_page
+
+    ark.sessions.update(first.id, title="New", tags=[{"key": "done"}])
+    changed = ark.sessions.retrieve(first.id)
+    assert (changed.title, [tag.key for tag in changed.tags]) == ("New", ["done"])
+    assert ark.sessions.delete(first.id).type == "session_deleted"
+    assert fake_ark.sessions[first.id].status == "deleted"

@@ -66,9 +66,8 @@ def test_a_write_whose_reply_is_lost_is_stored_once(over_aiohttp, served, remote
     client.session(remote.id).send_message("hi")
     assert remote.messages == ["hi"]
     fake_ark.lose_reply(on="create_session", times=None, midway=midway)
-    with pytest.raises(TransportError, match="It may have taken effect"):
-        client.create_session("agent-1", "env-1")
-    assert len(fake_ark.sessions) == 2
+    created = client.create_session("agent-1", "env-1")
+    assert list(fake_ark.sessions) == [remote.id, created.id]
 
 
 def test_a_refused_connection_is_proof_that_nothing_left(over_aiohttp, unheard):

@@ -176,8 +176,9 @@ def test_auth_adds_to_calls_and_streams_but_leaves_the_key_and_downloads_alone(
 def test_a_reply_lost_after_auth_sent_again_is_not_taken_for_the_first_refusal(using, fake_ark):
     fake_ark.fail(401)
     fake_ark.lose_reply()
+    body = {"agent": "agent-1", "environment_id": "env-1"}
     with pytest.raises(TransportError, match="It may have taken effect"):
-        using(auth=Gateway()).create_session("agent-1", "env-1")
+        using(auth=Gateway()).request("POST", "/sessions", json=body)
     assert len(fake_ark.sessions) == 1
 
 

@@ -47,7 +47,8 @@ def test_a_cut_download_leaves_nothing_and_spares_the_old_file(
     (path := tmp_path / "v.mp4").write_bytes(b"old")
     with pytest.raises(FileExistsError, match="overwrite=True"):
         session.download_video(video, path)
-    fake_ark.lose_reply(on="download", times=4, midway=True)
+    fake_ark.lose_reply(on="download", midway=True)
+    fake_ark.lose_reply(on="download", times=3)  # Each try to resume.
     with pytest.raises(TransportError) as caught:
         session.download_video(video, path, overwrite=True)
     assert "signature" not in str(caught.value)

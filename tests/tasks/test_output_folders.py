@@ -1,8 +1,8 @@
+import functools
+
 import pytest
 
 from ark_tasks import DownloadError, RateLimitError, ServerError
-from ark_tasks._io.blocking import run
-from ark_tasks._tasks.outputs import download_outputs
 from tests.support import times
 
 
@@ -12,11 +12,8 @@ def out(tmp_path):
 
 
 @pytest.fixture
-def save_all(clients, session, out):
-    finish = clients.loop.run_until_complete if clients.loop else run
-    return lambda wait=0, overwrite=False: finish(
-        download_outputs(session._ref, out, wait, overwrite)
-    )
+def save_all(session, out):
+    return functools.partial(session.download_outputs, out)
 
 
 def contents(folder):
