@@ -152,6 +152,21 @@ def add_twin(client, session):
     return client.session(client.request("POST", "/sessions", json=body)["id"])
 
 
+def test_a_rival_that_is_about_to_settle_a_tie_is_given_time(client, fake_ark):
+    older = open_job(client)
+    twin = add_twin(client, older)
+    fake_ark.clock.call_later(2, fake_ark.sessions[older.id].delete)
+    assert [open_job(client).id] == alive(fake_ark) == [twin.id]
+
+
+def test_a_listing_from_before_the_mark_does_not_prove_a_session_alone(client, fake_ark):
+    older = open_job(client)
+    record = client.request("GET", f"/sessions/{add_twin(client, older).id}")
+    record["tags"] = [tag for tag in record["tags"] if tag["key"] != "ark-tasks.chosen"]
+    fake_ark.reply_with({"data": [record]}, on="list_sessions")
+    assert [open_job(client).id] == alive(fake_ark) == [older.id]
+
+
 def test_a_spare_with_a_conversation_is_never_deleted(client, fake_ark, caplog):
     session = open_job(client)
     twin = add_twin(client, session)
