@@ -16,6 +16,7 @@ import httpx
 
 from .. import BYTEPLUS_URL, VOLCENGINE_URL, ArkTasks, AsyncArkTasks, PollPolicy, RetryPolicy
 from ._clock import VirtualClock
+from ._rate_limit import RateLimit
 from ._routes import Routes, route
 from ._server import Server
 from ._session import FakeSession
@@ -79,6 +80,10 @@ class FakeArk:
     """What a mount's `file_id` names. A bare copy has no description, and a hidden one is a 404."""
     refuse_taken_paths: bool = False
     """Whether mounting another file at a path in use gets a 400, rather than hiding the first."""
+    latency: float = 0.0
+    """Seconds that each reply takes to arrive."""
+    send_date: bool = True
+    """Whether replies have a `Date` header. A proxy may drop it."""
 
     def __init__(
         self, *, agent: Script = ("OK.",), api_key: str | None = None, seed: int = 0
@@ -94,6 +99,7 @@ class FakeArk:
         self._prefixes = {"/api/v3"}
         self._routes = Routes(self)
         self._faults: list[_Fault] = []
+        self._rate_limit: RateLimit | None = None
         self._serial = itertools.count(1)
         self._transport = FakeTransport(self.clock, self._handle)
         self._closing = contextlib.ExitStack()
@@ -257,6 +263,17 @@ class FakeArk:
         reply.headers |= headers or {}
         self._add_fault(on, times, lambda serve: reply)
 
+    def limit_rate(
+        self, requests: int | None, *, per: float = 1, fixed_window: bool = False
+    ) -> None:
+        """Answer 429 beyond so many requests `per` seconds, over all sessions. `None` lifts it.
+
+        The allowance comes back steadily, or with `fixed_window` all at once after each period.
+        How the service counts is not known. A request that is refused is marked `throttled`.
+        """
+        with self.clock.lock:
+            self._rate_limit = None if requests is None else RateLimit(requests, per, fixed_window)
+
     def expire_links(self) -> None:
         """Make the download host refuse every link as expired."""
         self._routes.files.links_expired = True
@@ -294,8 +311,10 @@ class FakeArk:
         with self.clock.lock:
             self.clock.advance(0)
             params = parse_qs(query, keep_blank_values=True)
+            now, limit = self.clock.elapsed, None if operation == "download" else self._rate_limit
+            throttled = limit is not None and not limit.allows(now)
             request = RecordedRequest(
-                operation, method, path, params, headers, body, self.clock.elapsed
+                operation, method, path, params, headers, body, now, throttled
             )
             self.requests.append(request)
 
@@ -304,18 +323,20 @@ class FakeArk:
 
             self._faults = [fault for fault in self._faults if fault.left > 0]
             fault = next((f for f in self._faults if f.on in (None, operation)), None)
-            if fault is not None:
+            if fault is not None and not throttled:
                 fault.left -= 1
                 if fault.left < math.inf:
                     self.clock._note_change()
-            reply = fault.apply(serve) if fault else serve()
-            extra = {
-                "Date": formatdate(self.clock.time(), usegmt=True),
-                "X-Request-Id": f"req-{len(self.requests)}",
-            }
+            if throttled:
+                reply = Refusal(429, _CODES[429], "Too many requests.").reply
+            else:
+                reply = fault.apply(serve) if fault else serve()
+            extra = {"X-Request-Id": f"req-{len(self.requests)}"}
+            if self.send_date:
+                extra["Date"] = formatdate(self.clock.time(), usegmt=True)
             if reply.feed is None:
                 extra["Content-Length"] = str(len(reply.body))
-            return replace(reply, headers=extra | reply.headers)
+            return replace(reply, headers=extra | reply.headers, delay=reply.delay + self.latency)
 
 
 def _check_operation(operation: str) -> None:

@@ -42,12 +42,11 @@ class History:
         self._last_visible = max(self._last_visible, self._clock.elapsed + lag)
         return self._last_visible
 
-    def stamp(self, style: Timestamps) -> tuple[float, str]:
+    def stamp(self, style: Timestamps, skew: float = 0) -> tuple[float, str]:
         now = round(self._clock.time(), 6)
-        if style == "seconds":
-            now = float(int(now))
-        elif style == "distinct":
+        if style == "distinct":
             now = self._last_stamp = max(now, round(self._last_stamp + 1e-6, 6))
+        now = float(int(now + skew)) if style == "seconds" else now + skew
         moment = datetime.fromtimestamp(now, _BEIJING)
         if style == "seconds":
             return now, moment.isoformat()

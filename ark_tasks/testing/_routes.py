@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
+from ._calls import ANSWER_TYPES
 from ._files import Files
 from ._lifecycle import Lifecycle
 from ._session import FakeSession
@@ -35,6 +36,13 @@ _ROUTES: list[tuple[str, re.Pattern[str], Operation]] = [
     ("DELETE", re.compile("/files/([^/]+)$"), "delete_file"),
 ]
 _DOWNLOAD = re.compile(r"/downloads/(\d+)$")
+_INPUT_TYPES = (
+    "user.message",
+    "system.message",
+    "user.interrupt",
+    "user.define_outcome",
+    *ANSWER_TYPES,
+)
 _MAX_BODY = 10 * 1024 * 1024
 
 
@@ -74,13 +82,16 @@ class Routes:
         raise Refusal(404, "PathNotFound", f"The fake has no {request.method} {request.path}.")
 
     def list_tasks(self, request: RecordedRequest, session_id: str) -> Json:
-        tasks, limit = self._session(session_id).tasks, limit_of(request, 20, 50)
+        session = self._session(session_id)
+        tasks, limit = session.tasks, limit_of(request, 20, 50)
         if not (cursor := request.param("cursor", "0")).isdecimal():
             raise Refusal(400, "InvalidParameter", "cursor must be a whole number.")
         states, thread = request.param("state"), request.param("session_thread_id")
         items: list[Json] = []
         for index in reversed(range(min(int(cursor) or len(tasks), len(tasks)))):
             if states and tasks[index].state not in states.split(","):
+                continue
+            if tasks[index] in session._unlisted:
                 continue
             item = tasks[index]._to_json(None)
             if thread in ("", item["session_thread_id"]):
@@ -117,11 +128,18 @@ class Routes:
         groups = [[event] for event in events]
         if events[-1]["type"] == "system.message":
             groups[-2:] = [events[-2:]]
+        for first, *_ in groups if session.atomic_sends else ():
+            session._agent.check(first)
+        receipts: list[Json] = []
         for group in groups:
+            if (earlier := session._agent.check(group[0])) is not None:
+                receipts.append(earlier)
+                continue
+            session.inputs += group
+            receipts += [e | {"id": ""} if e["type"] == "system.message" else e for e in group]
             if group[0]["type"] != "user.message" or group[0]["content"]:
                 session._agent.receive(group)
-            session.inputs += group
-        return {"data": [e | {"id": ""} if e["type"] == "system.message" else e for e in events]}
+        return {"data": receipts}
 
     def _check_key(self, request: RecordedRequest) -> None:
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
@@ -141,12 +159,12 @@ def _found(look_up: Callable[[str], T | None], name: str) -> T:
 def _check_inputs(events: list[Json]) -> None:
     kinds = [event.get("type") if isinstance(event, dict) else None for event in events]
     for index, kind in enumerate(kinds):
-        if not isinstance(kind, str) or not kind.startswith(("user.", "system.message")):
+        if kind not in _INPUT_TYPES:
             raise Refusal(400, "InvalidPayload", "Each event needs the type of an input.")
         if kind == "system.message" and kinds[max(index - 1, 0) :] != ["user.message", kind]:
             raise Refusal(400, "InvalidPayload", "system.message must be last, after a message.")
         content = events[index].get("content")
-        if kind.endswith(".message") and not (
+        if kind in ("user.message", "system.message") and not (
             isinstance(content, list) and all(isinstance(block, dict) for block in content)
         ):
             raise Refusal(400, "InvalidPayload", "content must be a list of blocks.")

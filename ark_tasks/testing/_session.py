@@ -11,7 +11,8 @@ from ._history import History, Record, Timestamps
 from ._steps import OnCancel, Script, StartTask, States, Step
 from ._streams import Streams, frame
 from ._tasks import FakeTask
-from ._wire import Feed, Json, text_blocks
+from ._wire import Feed, Json, Refusal, text_blocks, text_of
+from ._work import FakeWork
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -59,6 +60,28 @@ class FakeSession:
     """Seconds that each step of the agent takes."""
     wake_up_time: float = 0.1
     """Seconds from a task's end to the agent's follow-up."""
+    status_while_tasks_run: Literal["running", "idle"] = "running"
+    """The status while only a task is open. The vendor's pages say both."""
+    task_listing_lag: float = 0.0
+    """Seconds until a task that the agent starts is listed. The status is `running` meanwhile."""
+    notices_together: bool = False
+    """Whether one follow-up covers all tasks that have ended by then, or each gets its own."""
+    notices_first: bool = True
+    """Whether a follow-up that is due goes before a queued message."""
+    take_messages: Literal["between_steps", "after_turn"] = "between_steps"
+    """When a busy agent takes up a queued message, or a follow-up that is due."""
+    idle_between_turns: bool = True
+    """Whether the agent goes idle for an instant when its next work is already waiting."""
+    input_skew: float = 0.0
+    """Seconds by which the stamps of inputs are ahead of those of other events."""
+    send_spans: bool = True
+    """Whether model requests have their `span.*` events."""
+    send_usage: bool = True
+    """Whether there are `session.usage` events, and totals in the session's record."""
+    collapse_confirmations: bool = True
+    """Whether a second confirmation of a call is accepted and ignored, or gets a 400."""
+    atomic_sends: bool = True
+    """Whether one refused input stops its whole request, or only the inputs from it on."""
 
     def __init__(self, clock: VirtualClock, new_id: Callable[[str], str], session_id: str) -> None:
         self.id = session_id
@@ -69,6 +92,10 @@ class FakeSession:
         """Every input that it accepted. A message that was sent twice is here twice."""
         self.mounts: dict[str, bytes] = {}
         """The content of each mounted file, by its full path in the sandbox."""
+        self.is_pushed: Callable[[Json], bool] = lambda event: True
+        """Asked about each event. False keeps it off the stream, so that only history has it."""
+        self.filed_late_by: Callable[[Json], float] = lambda event: 0
+        """Asked about each event: the seconds until history files it, behind newer events."""
         self._clock = clock
         self._new_id = new_id
         self._history = History(clock)
@@ -76,6 +103,7 @@ class FakeSession:
         self._agent = Agent(self)
         self._by_id: dict[str, FakeTask] = {}
         self._open_tasks: set[FakeTask] = set()
+        self._unlisted: set[FakeTask] = set()
         self._files: list[tuple[Json, bytes, float]] = []
         self._ending: str | None = None
         self._record: Json = {"agent": {"id": "agent-fake"}, "environment_id": "env-fake"}
@@ -87,7 +115,9 @@ class FakeSession:
     @property
     def status(self) -> str:
         """Its status now, or `"deleted"`."""
-        return self._ending or ("running" if self._agent.busy or self._open_tasks else "idle")
+        tasks = self._open_tasks and self.status_while_tasks_run == "running"
+        busy = self._agent.busy or self._unlisted or tasks
+        return self._ending or ("running" if busy else "idle")
 
     @property
     def events(self) -> list[Json]:
@@ -98,8 +128,7 @@ class FakeSession:
     @property
     def messages(self) -> list[str]:
         """The text of each message that it accepted."""
-        sent = [event["content"] for event in self.inputs if event["type"] == "user.message"]
-        return ["".join(block.get("text", "") for block in content) for content in sent]
+        return [text_of(event) for event in self.inputs if event["type"] == "user.message"]
 
     @property
     def tags(self) -> dict[str, str]:
@@ -111,6 +140,25 @@ class FakeSession:
         """How many streams are connected."""
         with self._clock.lock:
             return len(self._streams.open)
+
+    def work_of(self, message_id: str) -> FakeWork:
+        """What the agent really did because of a message, so far."""
+        return self._agent.works[message_id]
+
+    @_change
+    def send(self, text: str) -> str:
+        """Take a message as if from another client, and return its id.
+
+        Raises:
+            ValueError: The service would refuse it now.
+        """
+        event = {"id": self._new_id("sevt"), "type": "user.message", "content": text_blocks(text)}
+        try:
+            self._agent.receive([event])
+        except Refusal as refusal:
+            raise ValueError(f"The message was refused: {refusal.reply.body.decode()}") from None
+        self.inputs.append(event)
+        return str(event["id"])
 
     @_change
     def on_message(self, *steps: Step | str | Callable[[str], Sequence[Step | str]]) -> None:
@@ -184,7 +232,7 @@ class FakeSession:
         """Produce an `agent.message` with its previews, and return its id."""
         fields = {"id": self._new_id("sevt"), "content": text_blocks(text)}
         with self._clock.lock:
-            self._preview({"type": "agent.message", **fields})
+            self._streams.preview({"type": "agent.message", **fields})
             return self._publish({"type": "agent.message", **fields}, late_by=late_by)
 
     @_change
@@ -280,11 +328,13 @@ class FakeSession:
         self._clock._note_change()
         self._updated = self._clock.time()
         record = record or self._history.file(event)
-        record.stamp, text = self._history.stamp(self.timestamps)
+        skew = self.input_skew if event["type"].startswith(("user.", "system.")) else 0
+        record.stamp, text = self._history.stamp(self.timestamps, skew)
         record.body = {"id": event.get("id") or self._new_id("sevt"), "processed_at": text} | event
         in_order = self._history.visible_at(self.history_lag)
+        late_by = max(late_by, self.filed_late_by(record.body))
         record.visible_at = max(in_order, self._clock.elapsed + late_by)
-        if push:
+        if push and self.is_pushed(record.body):
             self._push(record.body)
         return str(record.body["id"])
 
@@ -297,9 +347,6 @@ class FakeSession:
                     feed.chunks.clear()
                     self._drop_as_slow(feed)
 
-    def _preview(self, body: Json) -> None:
-        self._streams.preview(body)
-
     def _drop_as_slow(self, feed: Feed) -> None:
         error = {"type": "unknown_error", "message": "The subscriber fell behind."}
         stamp = self._history.stamp(self.timestamps)[1]
@@ -311,4 +358,6 @@ class FakeSession:
     def _to_json(self) -> Json:
         created, updated = (datetime.fromtimestamp(t, UTC) for t in (self._created, self._updated))
         times = {"created_at": created.isoformat(), "updated_at": updated.isoformat()}
-        return {"id": self.id, "type": "session", "status": self.status, **self._record, **times}
+        usage = {"usage": self._agent.totals} if self.send_usage else {}
+        head = {"id": self.id, "type": "session", "status": self.status}
+        return head | self._record | times | usage

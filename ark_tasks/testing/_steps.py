@@ -1,7 +1,7 @@
 """What a scripted agent can do."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
 States = Sequence[str | tuple[str, float]]
@@ -10,9 +10,11 @@ OnCancel = Literal["cancel", "accept", "refuse", "ignore", "unconfirmed"]
 
 @dataclass(frozen=True)
 class Say:
-    """Reply with a message."""
+    """Reply with a message, after the reasoning in `thinking`."""
 
     text: str
+    _: KW_ONLY
+    thinking: str = ""
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,72 @@ class StartTask:
 
 
 @dataclass(frozen=True)
+class UseTool:
+    """Run a built-in tool in the foreground for `seconds`. It makes no task."""
+
+    tool: str = "bash"
+    _: KW_ONLY
+    input: Mapping[str, object] = field(default_factory=dict)
+    seconds: float = 0
+    self_hosted: bool = False
+    """Go idle until a worker sends `user.tool_result`, as in a self-hosted environment."""
+
+
+@dataclass(frozen=True)
 class AskConfirmation:
     """Call a tool that needs permission, and go idle until it is allowed or denied."""
 
     tool: str = "bash"
     _: KW_ONLY
+    input: Mapping[str, object] = field(default_factory=dict)
+    mcp_server: str | None = None
+    """The MCP server that has the tool, if it is not a built-in one."""
     if_denied: "Sequence[Step | str]" = ()
     """Replaces the rest of the script."""
+
+
+@dataclass(frozen=True)
+class CallCustomTool:
+    """Call one of the application's own tools, and go idle until its result comes."""
+
+    tool: str
+    input: Mapping[str, object] = field(default_factory=dict)
+    _: KW_ONLY
+    then: "Callable[[str], Sequence[Step | str]] | None" = None
+    """From the text of the result to the steps that come next, before the rest of the script."""
+
+
+ToolStep = StartTask | UseTool | AskConfirmation | CallCustomTool
+
+
+@dataclass(frozen=True)
+class Together:
+    """Make several tool calls in one model request, with a `remark` before them."""
+
+    calls: Sequence[ToolStep]
+    _: KW_ONLY
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Delegate:
+    """Have a sub-agent play `steps`. Only its status and its calls for the client are shown."""
+
+    steps: "Sequence[Step | str]"
+    _: KW_ONLY
+    name: str = "sub-agent"
+    then: "Sequence[Step | str] | None" = None
+    """If given, the agent does not wait: it goes on, and does these when the result wakes it."""
+
+
+@dataclass(frozen=True)
+class Deliver:
+    """Write a file to the session's outputs, as `FakeSession.add_output` does."""
+
+    name: str
+    content: bytes
+    _: KW_ONLY
+    delay: float = 0
 
 
 @dataclass(frozen=True)
@@ -57,6 +118,6 @@ class Fail:
     terminal: bool = False
 
 
-Step = Say | Pause | StartTask | AskConfirmation | Fail
+Step = Say | Pause | ToolStep | Together | Delegate | Deliver | Fail
 """One step of a script. Wherever a step goes, a plain string means `Say`."""
 Script = Sequence[Step | str] | Callable[[str], Sequence[Step | str]]

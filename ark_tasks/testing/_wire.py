@@ -44,6 +44,8 @@ class RecordedRequest:
     body: bytes = field(repr=False)
     at: float
     """The clock's `elapsed` when it came."""
+    throttled: bool = False
+    """It was over the limit of `FakeArk.limit_rate`."""
 
     @property
     def json(self) -> Any:
@@ -120,6 +122,10 @@ def json_reply(value: object, status: int = 200) -> Reply:
 
 def text_blocks(text: str) -> list[Json]:
     return [{"type": "text", "text": text}]
+
+
+def text_of(event: Json) -> str:
+    return "".join(block.get("text", "") for block in event.get("content") or ())
 
 
 def limit_of(request: RecordedRequest, default: int, most: int) -> int:

@@ -78,7 +78,7 @@ def test_an_interrupt_cancels_tasks(session, remote):
 
 
 def test_send_events_gives_a_receipt_for_each_and_keeps_a_callers_id(session, remote):
-    result = {"type": "user.custom_tool_result", "custom_tool_use_id": "call_1", "content": []}
-    receipts = session.send_events([result | {"id": "sevt-mine"}, result])
+    message = {"type": "user.message", "content": "hi"}
+    receipts = session.send_events([message | {"id": "sevt-mine"}, message])
     assert [receipt.id for receipt in receipts] == [event["id"] for event in remote.inputs]
-    assert (receipts[0].id, "id" in result) == ("sevt-mine", False)
+    assert (receipts[0].id, "id" in message) == ("sevt-mine", False)
