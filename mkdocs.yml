@@ -28,6 +28,7 @@ nav:
       - Many workers: workers.md
   - Reference:
       - API reference: reference.md
+      - When a turn ends: turn-rule.md
       - Performance: performance.md
       - Architecture: architecture.md
 markdown_extensions:

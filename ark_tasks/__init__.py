@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ._sync import ArkTasks
     from ._sync_iterators import EventStream, Listing, TurnStream
     from ._sync_session import Session
+    from ._tools.tool import Tool
     from .errors import (
         APIError,
         ArkTasksError,
@@ -38,11 +39,13 @@ if TYPE_CHECKING:
         SessionBusyError,
         StreamLostError,
         TaskFailedError,
+        ToolError,
         TransportError,
         UploadError,
         WaitTimeoutError,
     )
     from .models.base import ContentBlock, Page
+    from .models.calls import Deny, ToolCall
     from .models.checkpoint import Checkpoint
     from .models.events import (
         AgentCustomToolUse,
@@ -131,6 +134,7 @@ __all__ = [
     "ConflictError",
     "ContentBlock",
     "DeliveryUnknownError",
+    "Deny",
     "DownloadError",
     "ErrorDetail",
     "Event",
@@ -192,6 +196,9 @@ __all__ = [
     "ThreadRescheduled",
     "ThreadRunning",
     "ThreadTerminated",
+    "Tool",
+    "ToolCall",
+    "ToolError",
     "TransportError",
     "Turn",
     "TurnOutcome",
@@ -226,6 +233,8 @@ _HOMES = (
     "models.events",
     "models.previews",
     "models.turns",
+    "_tools.tool",
+    "models.calls",
 )
 
 if not TYPE_CHECKING:  # Hidden from type checkers, so that they still catch a misspelt name.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import IO, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self
 
 import httpx
 
@@ -18,6 +18,9 @@ from ._io.clock import Clock
 from ._tasks.shared_poll import SharedPolls
 from .models.policies import PollPolicy, RetryPolicy
 from .models.sessions import SessionInfo, UploadedFile
+
+if TYPE_CHECKING:
+    from ._events.sending import Answers
 
 
 class AsyncArkTasks:
@@ -53,7 +56,7 @@ class AsyncArkTasks:
         port = AsyncPort(clock or Clock(), http_client)
         self._requester = Requester(port, key, base_url, timeout, retry, poll)
         self._polls = SharedPolls(port)
-        self._answers: dict[tuple[str, str], None] = {}
+        self._answers: Answers = {}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(base_url={self.base_url!r})"

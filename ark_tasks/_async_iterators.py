@@ -130,6 +130,15 @@ class AsyncTurnStream:
             raise StopAsyncIteration
         return item
 
+    def with_notices(self) -> AsyncIterator[Event | TaskUpdate | StreamNotice]:
+        """The same items, with news of heartbeats and reconnects among them."""
+        return _Pull(self._runner.next_or_notice)
+
+    @property
+    def waiting_for(self) -> str:
+        """In a few words, what the turn awaits now. Empty once it has ended."""
+        return self._runner.waiting_for
+
     @property
     def message_id(self) -> str:
         """The id to give `follow_turn` after a restart."""

@@ -20,7 +20,9 @@ from .models.tasks import CancelResult, Task
 
 if TYPE_CHECKING:
     from ._async import AsyncArkTasks
+    from ._tools.tool import Tool
     from ._turns.conversation import Conversation
+    from .models.calls import Approve
     from .models.checkpoint import Checkpoint
     from .models.events import Event
     from .models.turns import Turn
@@ -128,6 +130,8 @@ class AsyncSession:
     ) -> AsyncIterator[Task]:
         """Give each task, with its result, as it ends. `None` means all that are unfinished.
 
+        After one task's error, iteration can go on. A timeout ends it.
+
         Raises:
             WaitTimeoutError: `timeout` seconds passed. Its `pending` names those left.
         """
@@ -194,7 +198,7 @@ class AsyncSession:
         *,
         start: Literal["now", "beginning"] | Checkpoint = "now",
         types: str | Iterable[str] | None = None,
-        previews: bool = False,
+        previews: bool | Literal["all"] = False,
         timeout: float | None = None,
         stall_timeout: float = 45,
         history_lag: float = 60,
@@ -206,7 +210,8 @@ class AsyncSession:
         Args:
             start: `"now"` may include events that history had not yet stored.
             types: Hand over only these types.
-            previews: Also hand over pieces of messages as they are written.
+            previews: Also hand over pieces of replies as they are written, and with `"all"` those
+                of the model's reasoning too.
             timeout: A deadline for the whole stream.
             stall_timeout: Reconnect after this much silence. Heartbeats come every 15 s.
             history_lag: The promise holds while history trails the stream by less than this.
@@ -241,11 +246,24 @@ class AsyncSession:
     async def confirm_tool(
         self, tool_use_id: str, *, allow: bool, deny_message: str | None = None
     ) -> Event:
-        """Allow or deny a tool call from a turn's `pending_event_ids`."""
+        """Allow or deny a tool call from a turn's `pending_calls`."""
         return await self._talk.confirm(tool_use_id, allow, deny_message)
 
+    async def send_tool_result(
+        self, call_id: str, content: object, *, is_error: bool = False
+    ) -> Event:
+        """Answer a custom tool from a turn's `pending_calls`.
+
+        `content` is text, content blocks, or anything that pydantic can write as JSON. Giving the
+        same answer again is harmless.
+
+        Raises:
+            BadRequestError: There is no such call, or it already has another result.
+        """
+        return await self._talk.send_tool_result(call_id, content, is_error)
+
     async def send_events(self, events: Sequence[Mapping[str, object]]) -> list[Event]:
-        """Send any inputs in one request, never twice, and return their receipts."""
+        """Send any inputs in one request, and return their receipts. None takes effect twice."""
         return await self._talk.send(events)
 
     async def run_turn(
@@ -253,54 +271,103 @@ class AsyncSession:
         content: Content,
         *,
         system: str | None = None,
+        files: Iterable[str | os.PathLike[str] | IO[bytes] | UploadedFile] = (),
+        tools: Iterable[Tool | Callable[..., object]] = (),
+        approve: Approve | None = None,
+        key: str | None = None,
+        first_try: bool = False,
         timeout: float | None = None,
         wait_for_tasks: bool = True,
         history_lag: float = 60,
     ) -> Turn:
         """Send a message and follow the agent's work on it to the end. Check the `outcome`.
 
-        With `wait_for_tasks`, the turn lasts until its tasks have ended and the agent has
-        followed up on them. The message is never sent twice.
+        The message is never sent twice.
+
+        Args:
+            content: Text, or a list of texts and content blocks.
+            system: An instruction that stays in force for the whole session.
+            files: Added to the session first. The message names their paths.
+            tools: Functions that answer the agent's custom tools, known by their names.
+            approve: Asked about each call that needs permission. It returns `True`, `False`,
+                `Deny("why")`, or `None` to leave the call open. Without it, nothing is approved.
+            key: Makes the call safe to run again. If this session has the key's message, that is
+                followed. If not, it is sent once the session has rested for `history_lag`.
+            first_try: You know that no earlier try used the key, so that wait is skipped.
+            timeout: A deadline for the whole call. It stops nothing at the service.
+            wait_for_tasks: Go on until the turn's tasks have ended and the agent has followed up.
+            history_lag: The most by which history may trail the stream.
 
         Raises:
             WaitTimeoutError: `timeout` seconds passed. Pass its `message_id` to `follow_turn`.
             DeliveryUnknownError: The session stayed idle with no sign of the message.
             StreamLostError: A lasting fault came after the send. It has the `message_id`.
         """
-        return await self._talk.new_turn(
-            content, system, timeout, wait_for_tasks, history_lag
-        ).run()
+        message = self._talk.message(content, system, files, key, first_try)
+        turn = self._talk.turn(message, tools, approve, timeout, wait_for_tasks, history_lag)
+        return await turn.run()
 
     def stream_turn(
         self,
         content: Content,
         *,
         system: str | None = None,
+        files: Iterable[str | os.PathLike[str] | IO[bytes] | UploadedFile] = (),
+        tools: Iterable[Tool | Callable[..., object]] = (),
+        approve: Approve | None = None,
+        key: str | None = None,
+        first_try: bool = False,
         timeout: float | None = None,
         wait_for_tasks: bool = True,
-        previews: bool = False,
+        previews: bool | Literal["all"] = False,
         history_lag: float = 60,
     ) -> AsyncTurnStream:
         """`run_turn`, giving the turn's events and a `TaskUpdate` for each change of a task.
 
-        The message is sent when the `async with` block is entered.
+        The message is sent when the `async with` block is entered. `previews` adds pieces of the
+        reply as it is written, and with `"all"` those of the model's reasoning too.
         """
-        turn = self._talk.new_turn(content, system, timeout, wait_for_tasks, history_lag, previews)
-        return AsyncTurnStream(turn)
+        message = self._talk.message(content, system, files, key, first_try)
+        return AsyncTurnStream(
+            self._talk.turn(message, tools, approve, timeout, wait_for_tasks, history_lag, previews)
+        )
 
     async def follow_turn(
         self,
         message_id: str,
         *,
+        tools: Iterable[Tool | Callable[..., object]] = (),
+        approve: Approve | None = None,
         timeout: float | None = None,
         wait_for_tasks: bool = True,
         history_lag: float = 60,
     ) -> Turn:
-        """Follow the turn of a message that was already sent. It sends nothing.
+        """Follow the turn of a message that was already sent. It sends no message.
 
-        Use it after a restart, a timeout, a `DeliveryUnknownError` or a tool confirmation.
+        Use it after a restart, a timeout, a `DeliveryUnknownError` or an answer to a tool call.
+        `tools` and `approve` get only the calls that are still open.
         """
-        return await self._talk.old_turn(message_id, timeout, wait_for_tasks, history_lag).run()
+        turn = self._talk.turn(message_id, tools, approve, timeout, wait_for_tasks, history_lag)
+        return await turn.run()
+
+    def follow_turn_stream(
+        self,
+        message_id: str,
+        *,
+        after: str | None = None,
+        tools: Iterable[Tool | Callable[..., object]] = (),
+        approve: Approve | None = None,
+        timeout: float | None = None,
+        wait_for_tasks: bool = True,
+        previews: bool | Literal["all"] = False,
+        history_lag: float = 60,
+    ) -> AsyncTurnStream:
+        """`follow_turn` as a stream, from the turn's start or `after` the event with that id."""
+        return AsyncTurnStream(
+            self._talk.turn(
+                message_id, tools, approve, timeout, wait_for_tasks, history_lag, previews, after
+            )
+        )
 
     async def add_file(
         self,
@@ -345,7 +412,7 @@ class AsyncSession:
         `on_progress` is called with the bytes so far, and the total if it is known.
 
         Raises:
-            DownloadError: There is no link, or it has expired.
+            DownloadError: There is no link, it has expired, or what came is not the stored file.
             FileExistsError: The file exists and `overwrite` is false.
         """
         download = Download(self._ref.requester, path, overwrite, on_progress)
@@ -359,7 +426,7 @@ class AsyncSession:
         overwrite: bool = False,
         on_progress: Callable[[int, int | None], object] | None = None,
     ) -> Path:
-        """Save a delivered file, as `download_video` does. Its name cannot leave the folder."""
+        """Save a delivered file, as `download_video` does. In a folder it keeps its sub-folders."""
         download = Download(self._ref.requester, path, overwrite, on_progress)
         return await outputs.download_output(self._ref, file, download)
 
@@ -381,4 +448,4 @@ class AsyncSession:
     def _talk(self) -> Conversation:
         from ._turns.conversation import Conversation
 
-        return Conversation(self._ref, self._answers)
+        return Conversation(self._ref, self._polls, self._answers)

@@ -104,6 +104,15 @@ class TurnStream:
             raise StopIteration
         return item
 
+    def with_notices(self) -> Iterator[Event | TaskUpdate | StreamNotice]:
+        """The same items, with news of heartbeats and reconnects among them."""
+        return iter(lambda: run(self._runner.next_or_notice()), None)
+
+    @property
+    def waiting_for(self) -> str:
+        """In a few words, what the turn awaits now. Empty once it has ended."""
+        return self._runner.waiting_for
+
     @property
     def message_id(self) -> str:
         """The id to give `follow_turn` after a restart."""

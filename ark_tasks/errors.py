@@ -7,7 +7,7 @@
     ├── ConfigurationError, ClientClosedError
     ├── TransportError, InvalidResponseError, DownloadError
     ├── SessionBusyError, UploadError, MountError
-    ├── WaitTimeoutError, TaskFailedError
+    ├── WaitTimeoutError, TaskFailedError, ToolError
     ├── StreamLostError, DeliveryUnknownError, InvalidCheckpointError
     └── JobCancelledError, JobLimitError, JobNotFoundError, JobStoreError
 
@@ -30,11 +30,26 @@ class ArkTasksError(Exception):
 
 
 class ConfigurationError(ArkTasksError):
-    """The API key, the base URL, or a proxy or CA variable is missing or malformed."""
+    """The API key, the base URL, or a proxy or CA variable is missing or malformed.
+
+    Also raised for an async client that two threads use at once, and a sync stream over HTTP/2.
+    """
 
 
 class ClientClosedError(ArkTasksError, RuntimeError):
-    """The client or stream was closed before or during the call."""
+    """The client or stream was closed before or during the call.
+
+    Attributes:
+        message_id: The turn's message, for `follow_turn`. `None` if it was certainly not sent.
+    """
+
+    def __init__(self, text: str, *, message_id: str | None = None) -> None:
+        super().__init__(text)
+        self.message_id = message_id
+
+
+class ToolError(ArkTasksError):
+    """Raise it in a tool's handler to give the agent this text as an error."""
 
 
 class APIError(ArkTasksError):
@@ -123,7 +138,7 @@ class InvalidResponseError(ArkTasksError):
 
 
 class DownloadError(ArkTasksError):
-    """There is no link to download, or the download host refused it.
+    """There is no link, the download host refused it, or what came is not the stored file.
 
     Attributes:
         expired: The link is no longer valid.

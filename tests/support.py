@@ -5,7 +5,7 @@ import contextlib
 import inspect
 import re
 import time
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 import httpx
@@ -99,8 +99,26 @@ class Clients(contextlib.ExitStack):
         return client
 
 
-def take(events, count):
-    return list(islice(events, count))
+class Crash(BaseException):
+    """Stands for the death of the process, which no code can handle."""
+
+
+def crash_at(fake, point):
+    """Crash once, before request `point // 2` arrives, or if `point` is odd just after it has."""
+    handle, numbers = fake._transport._handle, count()
+
+    def crashing(*request):
+        if (number := next(numbers)) != point // 2:
+            return handle(*request)
+        if point % 2 and (feed := handle(*request).feed):
+            feed.end("eof")
+        raise Crash(number)
+
+    fake._transport._handle = crashing
+
+
+def take(events, number):
+    return list(islice(events, number))
 
 
 def texts(events):

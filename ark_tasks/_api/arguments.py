@@ -40,6 +40,15 @@ def check_path(path: str) -> str:
     return "/" + quote(path.removeprefix("/"), safe="/%:@!$&'()*+,;=")
 
 
+def check_key(key: str) -> str:
+    """A job's key, without the spaces around it."""
+    if not isinstance(key, str):
+        raise TypeError(f"key must be a str, not {type(key).__name__}.")
+    if not key.strip():
+        raise ValueError("key is blank. Pass text that names the job, or None.")
+    return key.strip()
+
+
 def check_timeout(timeout: float | None) -> float | None:
     return None if timeout is None else check_seconds("timeout", timeout, zero=True)
 

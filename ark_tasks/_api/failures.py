@@ -23,6 +23,7 @@ from ..errors import (
 )
 from .config import BYTEPLUS_URL, Key
 from .retry import is_unclear
+from .server_time import ServerTime
 
 _CLASSES: dict[int, type[APIError]] = {
     400: BadRequestError,
@@ -123,9 +124,10 @@ def _read_error(body: str) -> tuple[str, str]:
         return "", body.strip()[:500]
 
 
-def server_time(reply: Reply, wall_time: float) -> float:
-    """When the server says it replied, to the second. Our own clock stands in if it does not."""
-    return _http_date(reply.headers.get("date", "")) or wall_time
+def date_of(reply: Reply) -> ServerTime | None:
+    """When the server says that it replied, to the second."""
+    moment = _http_date(reply.headers.get("date", ""))
+    return None if moment is None else ServerTime(moment)
 
 
 def retry_after(reply: Reply, wall_time: float) -> float | None:
@@ -135,7 +137,7 @@ def retry_after(reply: Reply, wall_time: float) -> float | None:
             if 0 <= seconds < math.inf:
                 return seconds
     moment = _http_date(reply.headers.get("retry-after", ""))
-    return None if moment is None else max(0.0, moment - server_time(reply, wall_time))
+    return None if moment is None else max(0.0, moment - float(date_of(reply) or wall_time))
 
 
 def _http_date(text: str) -> float | None:

@@ -21,7 +21,7 @@ from ..models.policies import PollPolicy, RetryPolicy, check_seconds
 from .arguments import check_path, check_timeout
 from .config import Key, base_url_from
 from .failures import failure
-from .pacing import Pacer
+from .pacing import Pacer, Place, Urgency
 from .retry import is_throttled, is_transient, may_resend, with_retries
 
 T = TypeVar("T")
@@ -85,7 +85,16 @@ class Requester:
         self, attempt: Callable[[], Awaitable[T]], deadline: Deadline, *, write: bool = False
     ) -> T:
         rule = may_resend if write else is_transient
-        return await with_retries(attempt, rule, self.retry, self.port, deadline)
+        pacer = self.pacer
+
+        async def paced() -> T:
+            if pacer.is_throttled:
+                await pacer.admit(deadline, Place(Urgency.OWN_CALL, self.port.wakeup()))
+            return await attempt()
+
+        return await with_retries(
+            paced, rule, self.retry, self.port, deadline, lambda: pacer.accepted
+        )
 
     async def call(
         self,
@@ -103,8 +112,9 @@ class Requester:
 
         async def attempt() -> Reply:
             request = self._build(method, path, params, body, headers)
+            sent_at = self.port.now()
             reply = await self.port.fetch(request, self.timeout, deadline)
-            self._check(method, path, reply)
+            self._check(method, path, reply, sent_at)
             if method == "GET" and not _is_object(reply.body) and (reply.body or not may_be_empty):
                 # Callers parse later. A proxy's page must fail here, where it is tried again.
                 parse(_ANY_JSON.validate_json, reply, f"GET {path}")
@@ -126,11 +136,14 @@ class Requester:
     async def upload(self, path: str, body: Body, deadline: Deadline) -> Reply:
         """Make one attempt to post a body that is too large to hold in memory."""
         request = self._build("POST", path, None, None, None)
+        sent_at = self.port.now()
         reply = await self.port.upload(request, body, self.timeout, deadline)
-        self._check("POST", path, reply)
+        self._check("POST", path, reply, sent_at)
         return reply
 
-    async def subscribe(self, path: str, params: Params | None, deadline: Deadline) -> Channel:
+    async def subscribe(
+        self, path: str, params: Params | None, deadline: Deadline
+    ) -> tuple[Channel, Reply]:
         """Make one attempt to open an event stream."""
         headers = {
             "Accept": "text/event-stream",
@@ -138,9 +151,10 @@ class Requester:
             "Cache-Control": "no-store",
         }
         request = self._build("GET", path, params, None, headers)
+        sent_at = self.port.now()
         channel, reply = await self.port.open(request, self.timeout, deadline, silence=None)
         try:
-            self._check("GET", path, reply)
+            self._check("GET", path, reply, sent_at)
             kind = reply.headers.get("content-type", "")
             if reply.status != 200 or "text/event-stream" not in kind.lower():
                 raise InvalidResponseError(
@@ -151,7 +165,7 @@ class Requester:
         except BaseException:
             await self.port.discard(channel)
             raise
-        return channel
+        return channel, reply
 
     async def request(self, method: str, path: str, params: Params | None, value: object) -> Any:
         if not isinstance(method, str) or not re.fullmatch("[A-Za-z]+", method.strip()):
@@ -192,15 +206,16 @@ class Requester:
         except httpx.InvalidURL as error:
             raise ValueError(f"The request cannot be put in a URL: {error}") from None
 
-    def _check(self, method: str, path: str, reply: Reply) -> None:
+    def _check(self, method: str, path: str, reply: Reply, sent_at: float) -> None:
         self.reached = self.reached or _is_from_an_api(reply)
         log.debug("%s %s: HTTP %d", method, path, reply.status)
         if reply.status >= 300:
             now = self.port.clock.time()
             error = failure(f"{method} {path}", reply, self._key, now, self.base_url)
             if isinstance(error, APIError) and is_throttled(error):
-                self.pacer.throttled(error.retry_after)
+                self.pacer.note_refused(sent_at, error.retry_after)
             raise error
+        self.pacer.note_accepted()
 
 
 def parse(validate: Callable[[bytes], T], reply: Reply, what: str) -> T:

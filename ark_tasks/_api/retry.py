@@ -108,7 +108,13 @@ async def with_retries(
     policy: RetryPolicy,
     port: Port,
     deadline: Deadline,
+    accepted: Callable[[], int],
 ) -> T:
+    """`accepted` counts the client's requests that got through.
+
+    While it rises, a rate limit is slowing the client and not stopping it. One more 429 then uses
+    up no attempt.
+    """
     # The first attempt is made outside tenacity. Most calls need no second, and importing and
     # entering it would add a tenth to start-up and to each call.
     try:
@@ -120,13 +126,21 @@ async def with_retries(
 
     import tenacity
 
+    used, accepted_before = 1, accepted()
+
     async def replay_or_attempt() -> T:
+        nonlocal used, accepted_before
         if first:
             raise first.pop()
-        return await attempt()
+        try:
+            return await attempt()
+        except ArkTasksError as error:
+            used += not (is_throttled(error) and accepted() > accepted_before)
+            accepted_before = accepted()
+            raise
 
     def pause(state: "RetryCallState") -> float:
-        usual = grown(policy.initial_delay, 2, state.attempt_number - 1, policy.max_delay)
+        usual = grown(policy.initial_delay, 2, used - 1, policy.max_delay)
         return max(port.jitter(usual, 0.25), asked_delay(_error_of(state)))
 
     def announce(state: "RetryCallState") -> None:
@@ -137,7 +151,7 @@ async def with_retries(
 
     return await tenacity.AsyncRetrying(
         sleep=sleep,
-        stop=tenacity.stop_after_attempt(policy.attempts),
+        stop=lambda state: used >= policy.attempts,
         wait=pause,
         retry=tenacity.retry_if_exception(
             lambda error: retryable(error) and asked_delay(error) <= policy.max_retry_after

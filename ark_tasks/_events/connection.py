@@ -1,16 +1,20 @@
 """One connection to the live stream, as parsed events and signs of life."""
 
 import logging
+import math
 
+from .._api.failures import date_of
 from .._api.requester import Params
+from .._api.server_time import ServerClock, ServerTime
 from .._api.session import SessionRef
-from .._io.clock import Deadline
+from .._io.clock import Deadline, Wakeup
 from .._io.reader import READ_AHEAD, Reader
 from .._io.sse import Framer
 from ..errors import ArkTasksError, InvalidResponseError, TransportError
 from ..models.decoding import decode, too_large
 from ..models.event_parsing import event_adapter
-from ..models.events import Event, UnknownEvent
+from ..models.events import Event, SessionErrorEvent, UnknownEvent
+from .stamps import MARGIN, is_under
 
 log = logging.getLogger("ark_tasks")
 
@@ -21,66 +25,63 @@ _BATCH = 32 * 1024
 
 
 class Connection:
-    def __init__(self, session: SessionRef, reader: Reader, stall_timeout: float) -> None:
+    """It must be closed, even if `open` fails."""
+
+    def __init__(self, session: SessionRef, wakeup: Wakeup, stall_timeout: float) -> None:
         self._session = session
-        self._reader = reader
+        self._reader = Reader(session.port, wakeup)
         self._stall_timeout = stall_timeout
         self._framer = Framer()
         self._validate = event_adapter().validator.validate_json
         self._silence = 0.0  # Time spent waiting. A slow caller's own time proves nothing.
+        self._events: list[Event] = []
+        self._is_new = True
         self.opened_at = session.port.now()
-        self.heard_at = self.opened_at
-        self.events: list[Event] = []
-        """Read, and for the follower to take."""
+        self.live_at = -math.inf
+        """When the first thing came, which shows that the subscription is in force."""
+        self.heard_at = -math.inf
+        """When the last thing came."""
         self.heartbeats = 0
-        self.live = False
-        """Something has come, so the subscription is in force."""
-        self.gap_closed = False
-        """Events may be missing up to now: the stream went live late, or a frame was unreadable."""
-        self._overdue = False
+        self.skipped = False
+        """Events may have been missed, though the connection goes on."""
         self.ended: str | None = None
         """Why no more will come."""
         self.fault: Exception | None = None
         """Set with `ended`, if reconnecting would not help."""
 
-    @classmethod
-    async def open(
-        cls, session: SessionRef, params: Params | None, stall_timeout: float, deadline: Deadline
-    ) -> "Connection":
-        channel = await session.requester.subscribe(
-            f"{session.path}/events/stream", params, deadline
-        )
-        connection = cls(session, Reader(session.port, channel), stall_timeout)
-        try:
-            until = session.port.now() + READY_WAIT
-            while not (connection.live or connection.ended) and session.port.now() < until:
-                await connection.read(until, deadline)
-        except BaseException:
-            await connection.close()
-            raise
-        connection._overdue = not connection.live
-        return connection
+    async def open(self, path: str, params: Params, clock: ServerClock, deadline: Deadline) -> None:
+        port = self._session.port
+        channel, reply = await self._session.requester.subscribe(path, params, deadline)
+        self._reader.start(channel)
+        clock.note_date(date_of(reply), port.now())
+        until = port.now() + READY_WAIT
+        while self.heard_at == -math.inf and not self.ended and port.now() < until:
+            await self.wait(until, deadline)
 
-    async def read(self, until: float, deadline: Deadline) -> None:
-        """Wait until `until` for something to come, and take it in."""
-        if self.ended:
-            return
+    @property
+    def has_news(self) -> bool:
+        return bool(self._events) or self.skipped or self._reader.has_news
+
+    async def wait(self, until: float, deadline: Deadline) -> None:
+        """Wait for something to come, for another ring of the wake-up, or for `until`."""
         port, began = self._session.port, self._session.port.now()
         stalls_at = began + self._stall_timeout - self._silence
-        try:
-            await self._reader.wait(min(until, stalls_at), deadline)
-        finally:
-            self._silence += port.now() - began
-        port.check()
-        if not self.take(_BATCH) and not self.ended and port.now() >= stalls_at:
+        if not self.has_news:
+            try:
+                await self._reader.wait(min(until, stalls_at), deadline)
+            finally:
+                self._silence += port.now() - began
+            port.check()
+        if not self.take_in(_BATCH) and not self.ended and port.now() >= stalls_at:
             self.ended = f"nothing came for {self._stall_timeout:g} s"
 
-    def take(self, most: int = READ_AHEAD) -> bool:
-        """Take in what has come, without waiting. Returns whether there was anything."""
+    def take_in(self, most: int = READ_AHEAD) -> bool:
+        """Parse what has come, without waiting. Returns whether there was anything."""
         data = b"" if self.ended else self._reader.take(most)
         if data:
             self._silence, self.heard_at = 0.0, self._session.port.now()
-            self._take_in(data)
+            self.live_at = self.heard_at if self.live_at == -math.inf else self.live_at
+            self._parse(data)
         if not self.ended and self._reader.over:
             error = self._reader.error
             self.ended = str(error).rstrip(".") if error else "the server closed it"
@@ -88,38 +89,54 @@ class Connection:
                 self.fault = error
         return bool(data)
 
+    def take_events(self, floor: ServerTime) -> list[Event]:
+        """A new connection is reported to repeat old events, until its first heartbeat at most."""
+        events, self._events = self._events, []
+        if self._is_new and events and is_under(events[0], floor - MARGIN):
+            events = [event for event in events if not is_under(event, floor - MARGIN)]
+        self._is_new = self._is_new and not self.heartbeats
+        return events
+
     async def close(self) -> None:
         await self._reader.close()
 
-    def _take_in(self, data: bytes) -> None:
+    def _parse(self, data: bytes) -> None:
         frames, comments = self._framer.feed(data)
-        if not self.live and (frames or comments):
-            self.live, self.gap_closed = True, self._overdue
         for comment in comments:
             if b"draining" in comment:
                 self.ended = "the server is draining"
             elif b"ready" not in comment:
                 self.heartbeats += 1
         try:
-            self.events += list(map(self._validate, frames))
+            events = list(map(self._validate, frames))
         except ValueError:
-            self._take_in_singly(frames)
+            events = self._parse_singly(frames)
+        self._events += events
+        if SessionErrorEvent in map(type, events):
+            self.skipped |= any(map(_may_be_about_a_slow_subscriber, events))
         if self._framer.overflowed and self.fault is None:
             self._fail(too_large("An event"))
 
-    def _take_in_singly(self, frames: list[bytes]) -> None:
+    def _parse_singly(self, frames: list[bytes]) -> list[Event]:
+        events = []
         for frame in frames:
             try:
-                self.events.append(decode(self._validate, frame, "An event"))
+                events.append(decode(self._validate, frame, "An event"))
             except InvalidResponseError as error:
                 if error.cause == "too_deep":
-                    return self._fail(error)
+                    self._fail(error)
+                    break
                 if frame.strip():
                     log.warning("Session %s: %s History will be checked.", self._session.id, error)
                     text = frame.decode(errors="replace")
-                    self.events.append(UnknownEvent.model_validate({"data": text}))
-                    self.gap_closed = True
-        return None
+                    events.append(UnknownEvent.model_validate({"data": text}))
+                    self.skipped = True
+        return events
 
     def _fail(self, error: ArkTasksError) -> None:
         self.ended, self.fault = str(error), error
+
+
+def _may_be_about_a_slow_subscriber(event: Event) -> bool:
+    """The service reports it as it does a real failure, but with no `retry_status`."""
+    return isinstance(event, SessionErrorEvent) and event.error.retry_status is None

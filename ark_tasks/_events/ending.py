@@ -1,59 +1,64 @@
-"""Whether a session has ended, and whether all of its events have been read. Pure."""
+"""Whether a session has ended, and whether all of its events have been read. Pure.
+
+History can file an event behind the ending for `lag`, and the stream may have skipped that event.
+So a stream is complete only after an audit that began `lag` after the ending and reached it.
+"""
 
 import math
 
+from .._api.backoff import Backoff
+from .._api.outage import GIVE_UP
+from .._api.server_time import DAWN, ServerClock, server_time_of
 from ..models.events import Event
-from ..models.policies import grown
-from ..models.sessions import SessionInfo
-from .ledger import stamp_of
+from ..models.sessions import SessionInfo, SessionStatus
+from .stamps import first_stamp, stamp_of
 
 TERMINATED = "session.status_terminated"
 DELETED = "session.deleted"
 
 
 class Ending:
-    def __init__(self, lag: float) -> None:
+    def __init__(self, clock: ServerClock, lag: float) -> None:
+        self._clock = clock
         self._lag = lag
-        self._stamp: float | None = None  # When it ended, by the server's clock.
-        self._whole_at = math.inf  # When history must be whole, by ours.
-        self._looks = 0
-        self._whole = False
-        self._pushed = False
-        self.known = False
-        self.deleted = False
-        self.look_at = math.inf
-        """When to read history again."""
+        self._learnt_at = math.inf
+        self._not_before = DAWN  # The latest sign of life, and so the ending if there is one.
+        self._awaits_event = False
+        self._is_stored = False
+        self._looks = Backoff(2, 30)
+        self.is_complete = False
+
+    @property
+    def is_known(self) -> bool:
+        return self._learnt_at < math.inf
 
     def note_status(self, info: SessionInfo, now: float) -> None:
         if info.ended:
-            moments = [moment for moment in (info.updated_at, info.archived_at) if moment]
-            self._learn(max(moments).timestamp() if moments else None, now)
+            self._learnt_at = min(self._learnt_at, now)
+            self._awaits_event |= info.status == SessionStatus.TERMINATED  # A failure has none.
+            moments = [server_time_of(at) for at in (info.updated_at, info.archived_at) if at]
+            self._not_before = max(self._not_before, *moments or [self._clock.server_time(now)])
 
-    def note_events(self, events: list[Event], now: float, *, live: bool) -> None:
+    def note_events(self, events: list[Event], now: float, *, stored: bool) -> None:
         for event in [event for event in events if event.type in (TERMINATED, DELETED)]:
-            self._learn(stamp_of(event), now)
-            self._stamp = stamp_of(event) or self._stamp
-            self.deleted |= event.type == DELETED
-            self._pushed |= live
+            self._learnt_at = min(self._learnt_at, now)
+            self._not_before = max(self._not_before, stamp_of(event) or DAWN)
+            self._awaits_event = True
+            self._is_stored |= stored
+            self.is_complete |= event.type == DELETED  # Deletion removes history.
+        if stored:
+            self._not_before = max(self._not_before, first_stamp(reversed(events)) or DAWN)
 
-    def note_sweep(self, started: float, now: float, head: float, server_time: float) -> None:
-        """Note a thorough sweep that was read to its end."""
-        if not self.known:
-            return
-        if self._stamp is not None:
-            age = server_time - max(self._stamp, head) - 1  # Stamps can be whole seconds.
-            self._whole_at = min(self._whole_at, started + self._lag - age)
-        # Even a history that shows the ending can still file an event behind it.
-        self._whole = started >= self._whole_at
-        self.look_at = min(now + grown(0.5, 2, self._looks, 20), self._whole_at)
-        self._looks += 1
+    def note_audit(self, started: float, now: float, *, trailing: bool) -> float:
+        """Note a thorough audit, and return when to make the next.
 
-    def is_complete(self, *, gap: bool) -> bool:
-        return self.deleted or self._whole or (self._pushed and not gap)
-
-    def _learn(self, stamp: float | None, now: float) -> None:
-        if not self.known:
-            self.known = True
-            self._stamp = stamp
-            self._whole_at = now + self._lag
-            self.look_at = now
+        `trailing` says that history still lacks events which came live.
+        """
+        if not self.is_known:
+            return math.inf
+        ended_by = min(self._learnt_at, self._clock.our_time(self._not_before))
+        reached = self._is_stored or not (self._awaits_event or trailing)
+        whole_at = ended_by + (self._lag if reached else max(self._lag, GIVE_UP))
+        self.is_complete |= started >= whole_at
+        self._looks.postpone(now)
+        return math.inf if self.is_complete else min(self._looks.due, whole_at)

@@ -1,44 +1,34 @@
 """Follows a session across connections, and fills each gap from history.
 
-The caller takes events with `poll()` until there are none, and then awaits `refill()`, which does
-one step: connect, read a run of history, release live events, or wait. State changes only after a
-step's awaits, so a cancelled step loses nothing.
-
-- *Sweep*: on connecting, read history down to the floor.
-- *Bridge*: after a gap, hold live events until history has caught up with them.
-- *Audit*: sweep again until `lag` has passed, for events that history stored late.
-- Only after the last audit do live events raise the floor.
+`read()` does one step (connect, read a page of history, or wait) and gives the events that it
+brought, in order, repeats included. After a gap, live events are held until history has caught up
+with them. A cancelled step loses nothing. The architecture page defines the words.
 """
 
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from .._api.arguments import check_names
+from .._api.backoff import Backoff
+from .._api.pacing import GaveWay, Place, Urgency
 from .._api.retry import granted_delay, is_transient
+from .._api.server_time import DAWN, DUSK, ServerClock, ServerTime
 from .._api.session import SessionRef
 from .._io.clock import Deadline
-from ..errors import (
-    ArkTasksError,
-    ClientClosedError,
-    InvalidCheckpointError,
-    NotFoundError,
-    StreamLostError,
-)
-from ..models.checkpoint import Checkpoint
+from .._io.errand import Errand
+from ..errors import ArkTasksError, ClientClosedError, NotFoundError
 from ..models.events import Event
-from ..models.policies import check_seconds, grown
 from ..models.previews import StreamNotice
 from ..models.sessions import SessionInfo
-from .audits import Audits
+from .audit import Audit
 from .connection import Connection
 from .ending import Ending
-from .ledger import Ledger
 from .merging import merge
-from .outbox import Outbox
-from .sweeping import Sweep, anchor
+from .schedule import Schedule
+from .stamps import OVERLAP, first_stamp
 
 log = logging.getLogger("ark_tasks")
 
@@ -50,297 +40,378 @@ _MOST_HELD = 10_000
 
 
 @dataclass(frozen=True)
-class Options:
-    types: str | Iterable[str] | None = None
-    previews: bool = False
-    stall_timeout: float = 45
-    history_lag: float = 60
+class Source:
+    """What is followed, and how."""
+
+    stream_path: str
+    previews: list[str]
+    """The types of event to get previews of."""
+    read_status: Callable[[Deadline], Awaitable[SessionInfo]]
+    """One attempt to learn whether it has ended."""
+    stall_timeout: float
+    lag: float
+    routine: bool
+    """Whether to audit and to read the status unasked, even while the connection is healthy."""
+
+
+class Batch(NamedTuple):
+    events: list[Event]
+    """All of the following, in one order."""
+    live: list[Event]
+    stored: list[Event]
+    floor: ServerTime = DAWN
+    """Given with a page of history. Nothing under it is missing from this and earlier batches."""
+    live_from: ServerTime = DAWN
+    """No live event that is still to come is stamped under this."""
+    read_at: ServerTime = DAWN
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What the events so far are known to cover, by our clock."""
+
+    gap_until: float = -math.inf
+    """When the latest gap ended. Infinite while it lasts."""
+    heard_at: float = -math.inf
+    """When the present connection last showed that it is alive."""
+    audited_at: float = -math.inf
+    """When the latest complete audit began."""
+    lag: float = 60
+    floor_at: float = -math.inf
+    """The floor. It rises during an audit, before `audited_at` does."""
+
+    def covers(self, time: float) -> bool:
+        """History has been read when it must have held every event up to this time."""
+        return self.audited_at >= time + self.lag or self.floor_at > time
 
 
 class Follower:
-    def __init__(
-        self, session: SessionRef, start: str | Checkpoint, options: Options, deadline: Deadline
-    ) -> None:
+    def __init__(self, session: SessionRef, source: Source, deadline: Deadline) -> None:
         self._session = session
-        self._port = session.port
-        self._stall_timeout = check_seconds("stall_timeout", options.stall_timeout)
-        self.lag = check_seconds("history_lag", options.history_lag, zero=True)
-        ledger, self.from_now = _starting_ledger(session, start, self.lag)
-        self._params = (
-            {"event_deltas": "agent.message,agent.thinking"} if options.previews else None
-        )
-        self.deadline = deadline
-        self.outbox = Outbox(ledger, check_names("types", options.types), options.previews)
-        self.notices: deque[StreamNotice] = deque(maxlen=0)
-        self.observer: Callable[[list[Event], bool], None] = lambda events, live: None
-        """Told of each run of events as it is read, repeats included, and whether it is live."""
-        self.sweeps = 0
-        self.stored_until = -math.inf
-        """By the server's clock, the time up to which history was whole at the last sweep."""
-        self.finished = False
+        self._port = port = session.port
+        self._source = source
+        self._deadline = deadline
+        self.wakeup = port.wakeup()
+        """Rings when something comes. Any ring ends the wait of a `read`."""
+        self.clock = ServerClock()
+        self.notices: deque[StreamNotice] = deque(maxlen=16)
+        self.fault: tuple[float, ArkTasksError] | None = None
+        """Since when connecting or auditing has failed, and how it last did."""
+        self.floor = self._first_floor = DAWN
         self._connection: Connection | None = None
         self._held: list[Event] = []
-        self._audits = Audits(self._port.now(), self.lag, gap=True)
-        self._ending = Ending(self.lag)
-        self._sweep: Sweep | None = None
-        self._swept_to_ceiling = False
-        self._catching_up = True
-        self._swept_at = -math.inf
-        self._reconnects = 0
-        self._connect_at = -math.inf
-        self._failures = 0
-        self._not_before = -math.inf  # For reads of history and status, after a fault.
-        self._quiet_checks = 0
-        self._status_at = math.inf
+        self._ready: deque[Batch] = deque()
+        self._errand: Errand | None = None
+        self._audit: Audit | None = None
+        self._audited_at = -math.inf
+        self._live_from = DUSK
+        self._unstored: tuple[float, ServerTime] | None = None  # A live event: when, and its stamp.
+        self._schedule = Schedule(port.now(), source.lag, routine=source.routine)
+        self._ending = Ending(self.clock, source.lag)
+        self._status_check = Backoff(2 * QUIET, 900, due=math.inf)
+        # Wide jitter, so that the streams cut by one restart do not all come back together.
+        self._reconnect = Backoff(0.25, 15, jitter=lambda pause: port.jitter(pause, 0.8))
+        self._retry = Backoff(0.25, 15, jitter=lambda pause: port.jitter(pause, 0.8))
 
     @property
-    def has_gap(self) -> bool:
-        """Events may have passed us by that history does not show yet."""
-        return self._audits.gap and not self._audits.settled
+    def has_ended(self) -> bool:
+        return self._ending.is_known
 
     @property
-    def whole_until(self) -> float:
-        """By our clock, the time up to which no event can be missing. Silence proves nothing."""
+    def is_finished(self) -> bool:
+        """The session has ended, and all of its events have been given."""
+        return self._ending.is_complete and not (self._held or self._ready)
+
+    @property
+    def coverage(self) -> Coverage:
+        connection, waiting = self._connection, self._held or self._ready
+        heard_at = connection.heard_at if connection and not waiting else -math.inf
+        floor_at = self.clock.our_time(self.floor) if self.floor > self._first_floor else -math.inf
+        return Coverage(
+            self._schedule.gap_until, heard_at, self._audited_at, self._source.lag, floor_at
+        )
+
+    @property
+    def is_recovering(self) -> bool:
+        return self.fault is not None or (self._connection is None and not self.has_ended)
+
+    def has_news(self) -> bool:
+        """Whether a `read` could give live events now."""
+        connection, passes = self._connection, self._schedule.is_bridged
+        live = connection is not None and not connection.ended and connection.has_news
+        return passes and (live or bool(self._held))
+
+    def ask_for_audit(self, since: float) -> None:
+        """One that began at that time or later will do."""
+        self._schedule.ask(since)
+
+    async def subscribe(self, *, ask_first: bool) -> None:
+        """Faults get the client's usual retries and then surface as they are.
+
+        What a stream does on an ended session is not documented, hence `ask_first`.
+        """
+        retrying = self._session.requester.retrying
+        self._schedule.gap_opened()
+        if ask_first:
+            await retrying(self._read_status, self._deadline)
+        if not self.has_ended:
+            await self._unless_ended(retrying(self._connect, self._deadline))
+
+    def start_at(self, floor: ServerTime, *, catch_up: bool) -> None:
+        """After `subscribe`: history is owed from `floor`, and with `catch_up` it is read now."""
+        self.floor = self._first_floor = max(floor, DAWN)
         connection = self._connection
-        if connection is None or self.has_gap or self._held:
-            return self._swept_at - self.lag
-        return max(connection.heard_at, self._swept_at - self.lag)
+        if connection is not None and connection.heard_at > -math.inf and not catch_up:
+            self._schedule.gap_until = -math.inf
+            self.notices.append(StreamNotice("caught_up"))
+        elif connection is not None:
+            self._schedule.gap_ended(self._port.now())
 
-    def look_again(self) -> None:
-        self._audits.ask()
-
-    async def open(self) -> SessionInfo:
-        """Subscribe. Faults get the client's usual retries and then surface as they are."""
-        info = await self._session.info(self.deadline)
-        if self.from_now:
-            self.outbox.ledger = await anchor(self._session, self.lag, self.deadline, skip=True)
-        gap = not self.from_now
-        if not info.ended:
+    async def read(self, until: float = math.inf) -> Batch | None:
+        """Do one step, waiting for events no later than `until`."""
+        if not self._ready:
             try:
-                await self._session.requester.retrying(lambda: self._connect(gap), self.deadline)
+                await self._step(self._port.check(self._deadline), until)
+            except GaveWay:
+                if self._connection is not None:
+                    self._connection.take_in()
+                self._pass_live_events()
             except ArkTasksError as error:
-                # What a stream does on an ended session is not documented, so ask again.
-                if is_transient(error) or not (info := await self._info_or(error)).ended:
-                    raise
-        self._ending.note_status(info, self._port.now())
-        self.finished = info.ended and self.from_now
-        return info
-
-    async def refill(self, until: float = math.inf) -> None:
-        """Do one step, waiting no later than `until`. Call it only when the outbox is empty."""
-        now = self._port.check(self.deadline)
-        if self._swept_to_ceiling:
-            self._swept_to_ceiling = False
-            self.outbox.ledger.close_batch()
-            if self._catching_up:
-                self._catching_up = False
-                self.notices.append(StreamNotice("caught_up"))
-                return
-        try:
-            await self._step(now, until)
-        except ClientClosedError:
-            raise
-        except ArkTasksError as error:
-            self._port.check()
-            if not is_transient(error):
-                await self._give_up(error)
-                return
-            self._failures += 1
-            self._not_before = self._after_backoff(self._failures, error)
-            if self._sweep is not None and not self._sweep.replaying:
-                self._sweep = None
-            log.warning("Session %s: will read again: %s", self._session.id, error)
+                self._port.check()
+                await self._bear(error)
+        return self._ready.popleft() if self._ready else None
 
     async def close(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            await connection.close()
+        try:
+            if self._errand is not None:
+                await self._errand.abandon()
+        finally:
+            await self._disconnect()
 
     async def _step(self, now: float, until: float) -> None:
-        audits, ending, connection = self._audits, self._ending, self._connection
-        sweep_at = min(audits.due(holding=bool(self._held)), ending.look_at)
-        sweep_at = max(-math.inf if self._sweep else sweep_at, self._not_before)
-        status_at = math.inf if ending.known else max(self._status_at, self._not_before)
-        connect_at = math.inf if connection or ending.known else self._connect_at
-
-        # There is no history to wait for after a delete.
-        if self._held and (self._may_release(now, sweep_at, audits) or ending.deleted):
-            self._release_held()
-        elif not self._held and ending.is_complete(gap=self.has_gap) and self._sweep is None:
-            self.finished = True
-            await self.close()
-        elif now >= sweep_at:
-            await self._read_history(now)
-        elif connection is not None and connection.ended and not self._held:
+        connection, held, over = self._connection, self._held, self._ending.is_known
+        audit_at = -math.inf if self._audit else self._schedule.due(holding=bool(held))
+        audit_at = max(audit_at, self._retry.due)
+        status_at = math.inf if over else max(self._status_check.due, self._retry.due)
+        connect_at = math.inf if connection or over else self._reconnect.due
+        due = min(audit_at, status_at, connect_at)
+        if self._errand is not None:
+            await self._run(None)
+        elif held and (self._ending.is_complete or (self._schedule.is_bridged and now < audit_at)):
+            self._release()
+        elif connection is not None and connection.ended and not held:
             await self._drop(connection)
         elif now >= connect_at:
-            await self._reconnect()
+            await self._run(self._connect_again())
+        elif now >= audit_at:
+            await self._run(self._read_history(now))
         elif now >= status_at:
-            info = await self._session.info(self.deadline, once=True)
-            ending.note_status(info, self._port.now())
-            self._failures = 0
-            self._quiet_checks += 1
-            self._status_at = self._port.now() + grown(QUIET, 2, self._quiet_checks, 900)
-        elif connection is None or connection.ended or len(self._held) > _MOST_HELD:
-            await self._port.sleep_until(min(until, sweep_at, status_at, connect_at), self.deadline)
+            await self._run(self._check_status())
+        elif connection is None or connection.ended or len(held) > _MOST_HELD:
+            await self._port.wait(self.wakeup, min(until, due), self._deadline)
         else:
-            await self._read_live(connection, min(until, sweep_at, status_at))
-            if self._held and self._may_release(self._port.now(), sweep_at, audits):
-                self._release_held()
+            await connection.wait(min(until, due), self._deadline)
+            self._pass_live_events()
 
-    def _may_release(self, now: float, sweep_at: float, audits: Audits) -> bool:
-        """`sweep_at` was worked out from `audits`, which a late `: ready` can replace."""
-        return audits is self._audits and audits.bridged and not self._sweep and now < sweep_at
-
-    async def _connect(self, gap: bool) -> None:
-        connection = await Connection.open(
-            self._session, self._params, self._stall_timeout, self.deadline
-        )
-        self._connection, self._catching_up = connection, True
-        self._sweep = None
-        self._audits = Audits(self._port.now(), self.lag, gap=gap or not connection.live)
-        self._status_at = self._port.now() + (0 if self._reconnects else QUIET)
-        self._collect(connection)
-
-    async def _reconnect(self) -> None:
+    async def _run(self, work: Coroutine[Any, Any, None] | None) -> None:
+        """Do work that makes requests, or with `None` go back to that of a cancelled step."""
+        errand = self._errand = self._errand if work is None else self._port.errand(work)
+        assert errand is not None
         try:
-            await self._connect(gap=True)
-        except ClientClosedError:
+            await errand.finish()
+        finally:
+            self._errand = None if errand.is_over else errand
+
+    async def _connect(self) -> None:
+        source = self._source
+        self._connection = Connection(self._session, self.wakeup, source.stall_timeout)
+        try:
+            await self._connection.open(
+                source.stream_path,
+                {"event_deltas": ",".join(source.previews) or None},
+                self.clock,
+                self._deadline,
+            )
+        except BaseException:
+            await self._disconnect()
             raise
+        self._live_from = DAWN
+        self._expect_events(self._port.now())
+
+    async def _connect_again(self) -> None:
+        await self._session.requester.pacer.admit(self._deadline, Place(Urgency.GAP, self.wakeup))
+        try:
+            await self._unless_ended(self._connect())
         except ArkTasksError as error:
-            if is_transient(error):
-                self._plan_reconnect(str(error).rstrip("."), error)
-                return
-            self._ending.note_status(await self._info_or(error), self._port.now())
-            if not self._ending.known:
+            if not is_transient(error):
                 raise
-        else:
+            self._note_fault(error)
+            self._plan_reconnect(str(error).rstrip("."), granted_delay(error))
+        if self._connection is not None:
+            self._schedule.gap_ended(self._port.now())
             self.notices.append(StreamNotice("reconnected"))
 
-    async def _info_or(self, error: ArkTasksError) -> SessionInfo:
+    async def _unless_ended(self, connecting: Awaitable[None]) -> None:
+        """A lasting refusal is no fault if the session has ended."""
         try:
-            return await self._session.info(self.deadline)
-        except ArkTasksError:
-            raise error from None
+            await connecting
+        except ArkTasksError as error:
+            if not is_transient(error) and not isinstance(error, ClientClosedError):
+                try:
+                    await self._session.requester.retrying(self._read_status, self._deadline)
+                except ArkTasksError:
+                    raise error from None
+            if not self.has_ended:
+                raise
 
     async def _drop(self, connection: Connection) -> None:
         if connection.fault is not None:
             raise connection.fault
-        now = self._port.now()
-        if now - connection.opened_at >= _LASTED:
-            self._reconnects = 0
-        self._audits.disconnected()
-        if not self._ending.known:
-            self._plan_reconnect(connection.ended or "", None)
-        await self.close()
+        if self._port.now() - connection.opened_at >= _LASTED:
+            self._reconnect.reset()
+        self._schedule.gap_opened()
+        if not self.has_ended:
+            self._plan_reconnect(connection.ended or "", 0)
+        await self._disconnect()
 
-    def _plan_reconnect(self, reason: str, error: ArkTasksError | None) -> None:
-        self._connect_at = self._after_backoff(self._reconnects, error)
-        self._reconnects += 1
+    async def _disconnect(self) -> None:
+        if self._connection is not None:
+            await self._connection.close()
+            self._connection, self._live_from = None, DUSK
+
+    def _plan_reconnect(self, reason: str, asked_delay: float) -> None:
+        now = self._port.now()
+        self._reconnect.postpone(now, at_least=asked_delay)
         self.notices.append(StreamNotice("reconnecting", reason))
-        delay = max(self._connect_at - self._port.now(), 0)
+        delay = self._reconnect.due - now
         log.warning("Session %s: reconnecting in %.1f s: %s.", self._session.id, delay, reason)
 
-    def _after_backoff(self, failures: int, error: ArkTasksError | None) -> float:
-        # Wide jitter, so that the streams cut by one restart do not all come back together.
-        pause = self._port.jitter(grown(0.25, 2, failures, 15), 0.8)
-        return self._port.now() + max(pause, granted_delay(error))
+    def _pass_live_events(self) -> None:
+        if (connection := self._connection) is not None:
+            self._hold_live_events(connection)
+        if self._held and self._schedule.is_bridged:
+            self._release()
+        if connection is not None and connection.skipped:
+            connection.skipped = False
+            self._schedule.gap_ended(self._port.now())
 
-    async def _read_live(self, connection: Connection, until: float) -> None:
-        await connection.read(until, self.deadline)
-        self._collect(connection)
-
-    def _collect(self, connection: Connection) -> None:
+    def _hold_live_events(self, connection: Connection) -> None:
         now = self._port.now()
-        if connection.gap_closed:
-            connection.gap_closed = False
-            self._audits = Audits(now, self.lag, gap=True)
+        if events := connection.take_events(self.floor):
+            self._held += events
+            self._ending.note_events(events, now, stored=False)
+            self._schedule.note_events(now)
+            self._expect_events(now)
+            if self._ending.is_known and self._source.routine:
+                self._schedule.ask(now)
         if connection.heartbeats:
             connection.heartbeats = 0
             self.notices.append(StreamNotice("heartbeat"))
-        if connection.events:
-            self._ending.note_events(connection.events, now, live=True)
-            self._held += self.outbox.without_stored_copies(connection.events)
-            connection.events = []
-            self._quiet_checks = 0
-            if self._status_at > now:
-                self._status_at = now + QUIET
+        if connection.live_at > self._schedule.gap_until > -math.inf:
+            self._schedule.gap_ended(now)  # With no `: ready`, the gap may have lasted until now.
 
-    def _release_held(self) -> None:
-        held, self._held = self._held, []
-        settled = self._audits.settled and self._sweep is None
-        self.outbox.ledger.open_batch(math.inf if settled else -math.inf, may_forget=True)
-        self.observer(held, True)
-        self.outbox.events += held
-        self._sweep = None
+    def _expect_events(self, now: float) -> None:
+        self._status_check.reset(now + QUIET if self._source.routine else math.inf)
+
+    def _release(self) -> None:
+        live, self._held = self._held, []
+        self._note_passed(live)
+        self._ready.append(Batch(live, live, []))
+
+    def _note_passed(self, live: list[Event]) -> None:
+        if (newest := first_stamp(reversed(live))) is not None:
+            self._live_from, now = newest, self._port.now()
+            self._unstored = self._unstored or (now, newest)
+            self.clock.note_stamp(newest, now)
 
     async def _read_history(self, now: float) -> None:
-        audits, ledger = self._audits, self.outbox.ledger
-        if self._sweep is None:
-            thorough = audits.wants_thorough(now) or self._ending.known
-            self._sweep = Sweep(self._session, ledger, self.deadline, now, thorough=thorough)
-        sweep, holding = self._sweep, bool(self._held)
-        stored = await sweep.step()
-        now, self._failures = self._port.now(), 0
-        if self._connection is not None and len(self._held) <= _MOST_HELD:
-            self._connection.take()  # What came meanwhile can fill holes in what history showed.
-            self._collect(self._connection)
-        self._ending.note_events(sweep.under + stored, now, live=False)
-        if audits.gap and not audits.swept:
-            for event in sweep.under:
-                ledger.skip(event)
-        # An event that we have is kept if it can pin the live ones, or bring an input's stamp.
-        useful = [e for e in stored if (e.id and e.processed_at) or ledger.is_owed(e)]
-        merged, taken = merge(useful, self._held)
-        self.observer(stored, False)
+        schedule, holding = self._schedule, bool(self._held)
+        audit = self._audit = self._audit or self._new_audit(now)
+        urgent = schedule.is_urgent(now, holding=holding and not schedule.is_bridged)
+        audit.place.urgency = Urgency.GAP if urgent else Urgency.AUDIT
+        stored = await audit.next_page()
+        now, connection = self._port.now(), self._connection
+        self._retry.reset()
+        self._ending.note_events(stored, now, stored=True)
+        if connection is not None and len(self._held) <= _MOST_HELD:
+            connection.take_in()  # What came meanwhile can fill holes in what history showed.
+            self._hold_live_events(connection)
+        merged, taken = merge(stored, self._held)
         live, self._held = self._held[:taken], self._held[taken:]
-        self.observer(live, True)
-        ceiling = sweep.head - self.lag if sweep.thorough else -math.inf
-        ledger.open_batch(ceiling, may_forget=not audits.swept or self._connection is None)
-        self.outbox.add_stored(merged, live)
-        audits.bridged |= bool(taken)
-        if sweep.done:
-            self._sweep = None
-            self._swept_to_ceiling = True
-            audits.finished(sweep.started, now, thorough=sweep.thorough, holding=holding)
-            if sweep.thorough:
-                self.sweeps += 1
-                self._swept_at, self.stored_until = sweep.started, sweep.server_time - self.lag - 1
-                self._ending.note_sweep(sweep.started, now, sweep.head, sweep.server_time)
+        self._note_passed(live)
+        schedule.is_bridged |= bool(taken)
+        opened = self.clock.server_time(connection.opened_at) if connection else DUSK
+        live_from = max(self._live_from, opened) - OVERLAP
+        self.floor, read_at = audit.floor, self.clock.server_time(now)
+        self._ready.append(Batch(merged, live, stored, audit.floor, live_from, read_at))
+        if audit.done:
+            self._finish(audit, now, holding)
 
-    async def _give_up(self, error: ArkTasksError) -> None:
-        """Hand over what has come, and then raise. A 404 may be a delete that is on its way."""
-        connection = self._connection
-        if isinstance(error, NotFoundError) and connection is not None and not self._ending.deleted:
-            until = self._port.now() + 1
-            while not (self._ending.deleted or connection.ended) and self._port.now() < until:
-                await self._read_live(connection, until)
-        if self._held:
-            self._release_held()
+    def _new_audit(self, now: float) -> Audit:
+        place = Place(Urgency.AUDIT, self.wakeup, self._is_needed_elsewhere)
+        session, lag, thorough = self._session, self._source.lag, self._schedule.wants_thorough(now)
+        return Audit(session, self.clock, self.floor, lag, self._deadline, place, thorough=thorough)
+
+    def _is_needed_elsewhere(self) -> bool:
+        """Whether a request that waits for the pacer should give way, which loses nothing."""
+        if (connection := self._connection) is None:
+            return not self.has_ended and self._port.now() >= self._reconnect.due
+        return self._schedule.is_bridged if self._held else connection.has_news
+
+    def _finish(self, audit: Audit, now: float, holding: bool) -> None:
+        self._audit, gap_until = None, self._schedule.gap_until
+        self._schedule.finished(audit.started, now, thorough=audit.thorough, holding=holding)
+        if not audit.thorough:
             return
-        await self.close()
-        raise StreamLostError(
-            f"The event stream of session {self._session.id} cannot go on: {error} Once the cause "
-            "is mended, resume from this error's checkpoint.",
-            checkpoint=self.outbox.ledger.checkpoint(),
-        ) from error
-
-
-def _starting_ledger(
-    session: SessionRef, start: str | Checkpoint, lag: float
-) -> tuple[Ledger, bool]:
-    """The ledger, and whether it must still be anchored at the present."""
-    if isinstance(start, Checkpoint):
-        if start.session_id != session.id:
-            raise InvalidCheckpointError(
-                f"The checkpoint is for session {start.session_id!r}, not {session.id!r}."
+        if self._connection is not None or self.has_ended:
+            self.fault = None
+            if self._audited_at < min(gap_until, audit.started) or self._audited_at == -math.inf:
+                self.notices.append(StreamNotice("caught_up"))
+        self._audited_at = audit.started
+        if self._unstored is not None and audit.newest >= self._unstored[1]:
+            self._unstored = None
+        elif self._unstored is not None and audit.started > self._unstored[0] + self._source.lag:
+            log.warning(
+                "Session %s: history trails the stream by over %.0f s, which is more than "
+                "history_lag. Nothing is lost while it stores events in order.",
+                self._session.id,
+                audit.started - self._unstored[0],
             )
-        return Ledger.restore(start, lag), False
-    if not isinstance(start, str):
-        raise TypeError(f"start must be a str or a Checkpoint, not {type(start).__name__}.")
-    if (word := start.strip().lower()) not in ("now", "beginning"):
-        raise ValueError(
-            f"start must be 'now', 'beginning' or a Checkpoint, not {start[:40]!r}. For a stored "
-            "token, pass Checkpoint.parse(token)."
-        )
-    return Ledger(session.id, lag), word == "now"
+        trailing = self._unstored is not None
+        self._schedule.ask(self._ending.note_audit(audit.started, now, trailing=trailing))
+
+    async def _check_status(self) -> None:
+        place = Place(Urgency.AUDIT, self.wakeup, self._is_needed_elsewhere, self._status_check.due)
+        await self._session.requester.pacer.admit(self._deadline, place)
+        await self._read_status()
+        self._retry.reset()
+        self._status_check.postpone(self._port.now())
+
+    async def _read_status(self) -> None:
+        info = await self._source.read_status(self._deadline)
+        self._ending.note_status(info, now := self._port.now())
+        if info.ended:
+            self._schedule.ask(now)
+
+    def _note_fault(self, error: ArkTasksError) -> None:
+        self.fault = (self.fault[0] if self.fault else self._port.now(), error)
+
+    async def _bear(self, error: ArkTasksError) -> None:
+        """Try again later, or else give what has come and then raise."""
+        if is_transient(error):
+            self._note_fault(error)
+            self._retry.postpone(self._port.now(), at_least=granted_delay(error))
+            log.warning("Session %s: will read again: %s", self._session.id, error)
+            return
+        connection, ending, until = self._connection, self._ending, self._port.now() + 1
+        if isinstance(error, NotFoundError):  # It may be a delete, whose event is on its way.
+            ending.is_complete |= ending.is_known
+            while connection and not (ending.is_complete or connection.ended):
+                await connection.wait(until, self._deadline)
+                self._hold_live_events(connection)
+                if self._port.now() >= until:
+                    break
+        if self._held:
+            self._release()
+        elif not ending.is_complete:
+            raise error

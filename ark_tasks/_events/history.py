@@ -5,29 +5,38 @@ from datetime import UTC, datetime
 from operator import attrgetter
 
 from .._api.arguments import check_names
-from .._api.failures import server_time
+from .._api.failures import date_of
+from .._api.pacing import Place
 from .._api.paging import Walk, check_envelope
 from .._api.requester import Params, parse
+from .._api.server_time import ServerClock, ServerTime
 from .._api.session import SessionRef
 from .._io.clock import NEVER, Deadline
-from ..errors import InvalidResponseError
+from .._io.port import Reply
+from ..errors import InvalidResponseError, TransportError
 from ..models.base import Page
-from ..models.event_parsing import CLASSES, RawEvents
-from ..models.events import INPUT_PREFIXES, Event
+from ..models.event_parsing import RawEvents
+from ..models.events import Event
 from ..models.policies import check_count
 
 MAX_PAGE = 200
-INPUT_TYPES = [kind for kind in CLASSES if kind.startswith(INPUT_PREFIXES)]
+_LIGHT_PAGE = 1024 * 1024
+"""Bytes. After a page under this, the next may be longer."""
 
 
-def rfc3339(moment: datetime | float) -> str:
+def rfc3339(moment: datetime | ServerTime) -> str:
     if not isinstance(moment, datetime):
-        moment = datetime.fromtimestamp(moment, UTC)
+        moment = datetime.fromtimestamp(float(moment), UTC)
     return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
 class History:
-    """One query of history, page by page."""
+    """One query of history, page by page.
+
+    One event can be megabytes, so pages shrink after one that was too large or too slow, and grow
+    towards `limit` after a light one. A query that needs only a few events starts at `first`.
+    With a `place`, each request waits for the pacer and is tried once.
+    """
 
     def __init__(
         self,
@@ -36,39 +45,62 @@ class History:
         deadline: Deadline = NEVER,
         *,
         limit: int = MAX_PAGE,
-        once: bool = False,
+        first: int = MAX_PAGE,
+        place: Place | None = None,
+        clock: ServerClock | None = None,
     ) -> None:
         self._session = session
+        self._path = f"{session.path}/events"
         self._params = params
         self._deadline = deadline
         self._limit = limit
-        self._once = once
-        self.server_time = 0.0
-        """The server's time at the latest reply."""
+        self._size = min(first, limit)
+        self._place = place
+        self._clock = clock or ServerClock()
 
     async def fetch(self, token: str | None) -> Page[Event, str]:
-        requester, path = self._session.requester, f"{self._session.path}/events"
         while True:
-            params = {**self._params, "limit": self._limit, "page": token}
+            size = self._size
             try:
-                reply = await requester.call(
-                    "GET", path, self._deadline, params=params, once=self._once
-                )
-                break
+                if self._place is not None:
+                    return await self._paced_attempt(token, self._place)
+                requester = self._session.requester
+                return await requester.retrying(lambda: self._attempt(token), self._deadline)
             except InvalidResponseError as error:
-                if error.cause != "too_large" or self._limit == 1:
+                if error.cause != "too_large" or size == 1:
                     raise
-                self._limit = max(
-                    self._limit // 8, 1
-                )  # Events that fit can make a page that won't.
-        self.server_time = server_time(reply, requester.port.clock.time())
-        page = parse(RawEvents.model_validate_json, reply, f"GET {path}")
-        check_envelope(page, "data", f"GET {path}")
-        return Page(page.data or [], page.next_page or None)
 
     def walk(self) -> Walk[Event, str]:
         """Gives each event once, and starts over if a page token goes stale."""
-        return Walk(self.fetch, identify=attrgetter("id"), restart=True)
+        return Walk(self.fetch, identify=attrgetter("id"), restart=lambda: None)
+
+    async def _paced_attempt(self, token: str | None, place: Place) -> Page[Event, str]:
+        await self._session.requester.pacer.admit(self._deadline, place)
+        await (gate := self._session.port.audits).enter(self._deadline)
+        try:
+            return await self._attempt(token)
+        finally:
+            gate.leave()
+
+    async def _attempt(self, token: str | None) -> Page[Event, str]:
+        reply = await self._request(token)
+        self._clock.note_date(date_of(reply), self._session.port.now())
+        page = parse(RawEvents.model_validate_json, reply, f"GET {self._path}")
+        check_envelope(page, "data", f"GET {self._path}")
+        if len(reply.body) < _LIGHT_PAGE:
+            self._size = min(self._size * 4, self._limit)
+        return Page(page.data or [], page.next_page or None)
+
+    async def _request(self, token: str | None) -> Reply:
+        requester, params = self._session.requester, {**self._params, "limit": self._size}
+        try:
+            return await requester.call(
+                "GET", self._path, self._deadline, params=params | {"page": token}, once=True
+            )
+        except (InvalidResponseError, TransportError) as error:
+            if error.cause in ("too_large", "ReadTimeout"):
+                self._size = max(self._size // 8, 1)
+            raise
 
 
 def query(
@@ -97,7 +129,9 @@ async def find_input(
     session: SessionRef, event_id: str, kind: str, deadline: Deadline, *, pages: int | None
 ) -> Event | None:
     """Look for an input among the newest `pages` of its type, or among all."""
-    walk = History(session, {"order": "desc", "types": [kind]}, deadline).walk()
+    walk = History(
+        session, {"order": "desc", "types": [kind]}, deadline, first=MAX_PAGE if pages else 10
+    ).walk()
     read = 0
     while not walk.done and read != pages:
         read += 1

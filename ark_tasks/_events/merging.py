@@ -1,7 +1,8 @@
 """Puts events from history and from the live stream into one order. Pure."""
 
+from .._api.server_time import ServerTime
 from ..models.events import Event
-from .ledger import is_input, key_of, stamp_of
+from .stamps import is_input, key_of, stamp_of
 
 
 def merge(history: list[Event], live: list[Event]) -> tuple[list[Event], int]:
@@ -32,7 +33,9 @@ def merge(history: list[Event], live: list[Event]) -> tuple[list[Event], int]:
     return merged, taken
 
 
-def _before(live: list[Event], start: int, passed: set[int], stamp: float, queued: bool) -> int:
+def _before(
+    live: list[Event], start: int, passed: set[int], stamp: ServerTime, queued: bool
+) -> int:
     """Where the live events end that come before an event which only history has."""
     end = start
     for index in range(start, len(live)):

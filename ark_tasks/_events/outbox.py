@@ -2,72 +2,66 @@
 
 from collections import deque
 
+from .._api.server_time import DAWN
+from ..models.checkpoint import Checkpoint
 from ..models.events import Event
-from ..models.previews import PreviewDelta, PreviewStart
-from .ledger import Ledger, is_input, key_of
-
-PREVIEW_TYPES = frozenset({"event_start", "event_delta"})
-_OPEN_PREVIEWS = 64
-"""Previews whose complete event never comes are forgotten beyond this many."""
+from .drafts import PREVIEW_TYPES, Drafts
+from .follower import Batch
+from .ledger import Ledger
+from .stamps import OVERLAP, first_stamp, stamp_of
 
 
 class Outbox:
-    def __init__(self, ledger: Ledger, types: list[str] | None, previews: bool) -> None:
-        self.ledger = ledger
-        self.events: deque[Event] = deque()
+    """The ledger changes as events are handed over, never as they are read."""
+
+    def __init__(self, ledger: Ledger, types: list[str] | None, drafts: Drafts) -> None:
+        self._ledger = ledger
         self._types = None if types is None else frozenset(types)
-        self._previews = previews
-        self._drafts: dict[str, dict[int, list[str]]] = {}
-        self._unwanted: dict[str, None] = {}
-        self._nameless: set[str] = set()
+        self._drafts = drafts
+        self._events: deque[Event] = deque()
+        self._audited: Batch | None = None  # The batch being handed over, if it raises the floor.
 
-    def add_stored(self, events: list[Event], live: list[Event]) -> None:
-        """Queue events from history, among which are the `live` ones."""
-        # An input that we have may still bring its stamp.
-        self.events += [e for e in events if is_input(e) or not (e.id and self.ledger.has(e.id))]
-        if nameless := {key_of(event) for event in events if not event.id}:
-            self._nameless = (self._nameless | nameless) - {key_of(event) for event in live}
+    @property
+    def is_empty(self) -> bool:
+        return not self._events
 
-    def without_stored_copies(self, live: list[Event]) -> list[Event]:
-        """An event with no id bypasses the ledger, so one that history gave is caught here."""
-        if not self._nameless:
-            return live
-        copies = {key_of(event) for event in live} & self._nameless
-        self._nameless -= copies
-        return [event for event in live if key_of(event) not in copies]
+    def add(self, batch: Batch) -> None:
+        """Call it only when `poll` has nothing more."""
+        self._events += batch.events
+        self._audited = batch if batch.floor > DAWN else None
 
     def poll(self) -> Event | None:
-        events, types = self.events, self._types
+        events, types, ledger, drafts = self._events, self._types, self._ledger, self._drafts
         while events:
             event = events.popleft()
             kind = event.type
             if kind in PREVIEW_TYPES:
-                if self._previews and self._take_preview(event):
-                    return event
-            elif self.ledger.admit(event):
-                if self._drafts:
-                    self._drafts.pop(event.id, None)
+                is_late = ledger.has(getattr(event, "event_id", ""))
+                if not is_late and (preview := drafts.take(event)) is not None:
+                    return preview
+            elif ledger.admit(event):
+                if drafts.open:
+                    drafts.open.pop(event.id, None)
                 if types is None or kind in types:
                     return event
+        if (batch := self._audited) is not None:
+            self._audited = None
+            ledger.raise_floor(batch.floor)
+            ledger.forget(batch.live_from, batch.read_at)
         return None
 
-    def text_so_far(self, event_id: str) -> str:
-        blocks = self._drafts.get(event_id, {})
-        for pieces in blocks.values():
-            pieces[:] = ["".join(pieces)]
-        return "".join(blocks[index][0] for index in sorted(blocks))
+    def checkpoint(self) -> Checkpoint:
+        """Within a page of history, the floor follows closely, so that the token stays small."""
+        if (batch := self._audited) is not None:
+            floor = batch.floor
+            for event in self._events:
+                if (stamp := stamp_of(event)) is not None:
+                    floor = min(floor, stamp - OVERLAP)
+                if first_stamp([event]) is not None:
+                    break
+            self._ledger.raise_floor(floor)
+        return self._ledger.checkpoint()
 
-    def _take_preview(self, event: Event) -> bool:
-        if not isinstance(event, PreviewStart | PreviewDelta):
-            return True  # An odd shape, which arrives as an UnknownEvent.
-        target = event.event_id
-        if isinstance(event, PreviewStart) and self._types and event.event.type not in self._types:
-            self._unwanted[target] = None
-        if isinstance(event, PreviewDelta) and target not in self._unwanted:
-            if self.ledger.has(target):
-                return False
-            self._drafts.setdefault(target, {}).setdefault(event.delta.index, []).append(event.text)
-        for kept in (self._drafts, self._unwanted):
-            if len(kept) > _OPEN_PREVIEWS:
-                del kept[next(iter(kept))]
-        return target not in self._unwanted and not self.ledger.has(target)
+    def discard(self) -> None:
+        self._events.clear()
+        self._audited = None

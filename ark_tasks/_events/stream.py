@@ -1,59 +1,68 @@
-"""What `stream_events` is to its caller: a follower with a lifetime and a deadline."""
+"""What `stream_events` is to its caller: each event of a follower once, until a deadline."""
 
 import math
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from .._api.arguments import check_timeout
+from .._api.arguments import check_names, check_timeout
 from .._api.session import SessionRef
-from .._io.clock import NEVER, Expired
-from ..errors import ClientClosedError, WaitTimeoutError
+from .._io.clock import Deadline, Expired
+from ..errors import (
+    ArkTasksError,
+    ClientClosedError,
+    InvalidCheckpointError,
+    StreamLostError,
+    WaitTimeoutError,
+)
 from ..models.checkpoint import Checkpoint
 from ..models.events import Event
 from ..models.previews import StreamNotice
-from .follower import Follower, Options
+from .audit import read_present
+from .drafts import Drafts
+from .follower import Follower, Source
+from .ledger import Ledger
+from .outbox import Outbox
 
 
 class Stream:
     def __init__(
-        self, session: SessionRef, start: str | Checkpoint, timeout: float | None, options: Options
+        self,
+        session: SessionRef,
+        source: Source,
+        start: str | Checkpoint,
+        types: str | Iterable[str] | None,
+        timeout: float | None,
     ) -> None:
         self._session = session
+        self._source = source
         self._timeout = check_timeout(timeout)
-        self._follower = Follower(session, start, options, NEVER)
-        self._outbox = self._follower.outbox
-        self._entered = False
-        self._open = False
-        self._placed = not self._follower.from_now
+        self._ledger, self._awaits_start = _starting_ledger(session, start)
+        names = check_names("types", types)
+        drafts = Drafts(source.previews, names)
+        self._outbox = Outbox(self._ledger, names, drafts)
+        self._follower: Follower | None = None
+        self._is_open = self._is_over = False
         self._until = math.inf
         self.poll: Callable[[], Event | None] = self._poll_in_time
         """The next event, if one is ready."""
-        self.text_so_far = self._outbox.text_so_far
+        self.text_so_far = drafts.text_so_far
 
     async def open(self) -> None:
-        if self._entered:
+        if self._follower is not None:
             raise ClientClosedError("A stream can be entered once. Call stream_events() again.")
-        self._entered = True
         purpose = f"another event of session {self._session.id}"
-        self._follower.deadline = self._session.requester.deadline(self._timeout, purpose)
-        self._until = self._follower.deadline.at
+        deadline = self._session.requester.deadline(self._timeout, purpose)
+        self._until = deadline.at
         if self._until == math.inf:
             self.poll = self._outbox.poll
+        self._follower = Follower(self._session, self._source, deadline)
         try:
-            await self._follower.open()
-            self._placed = True
-            if self._follower.from_now and not self._follower.finished:
-                # The first sweep, so that what comes next comes live.
-                await self._follower.refill()
+            await self._subscribe(self._follower, deadline)
+            self._is_open = True
         except BaseException as error:
             await self.close()
             if isinstance(error, Expired):
                 raise self._timed_out() from None
             raise
-        self._open = True
-
-    def _poll_in_time(self) -> Event | None:
-        return self._outbox.poll() if self._session.port.now() < self._until else None
 
     async def next(self) -> Event | None:
         """The next event, or `None` once the session has ended."""
@@ -62,38 +71,89 @@ class Stream:
         return event
 
     async def next_or_notice(self) -> Event | StreamNotice | None:
-        follower = self._follower
-        if follower.notices.maxlen == 0:
-            follower.notices = deque(maxlen=16)
-        while not follower.notices:
-            if (event := self.poll()) is not None or not await self._refill():
-                return event
-        return follower.notices.popleft()
+        """A notice follows the events that were read before it."""
+        while (event := self.poll()) is None:
+            if self._follower is not None and self._follower.notices and self._outbox.is_empty:
+                return self._follower.notices.popleft()
+            if not await self._refill():
+                break
+        return event
 
     def checkpoint(self) -> Checkpoint:
-        if not self._placed:
+        if self._awaits_start:
             raise ClientClosedError("The stream has no position yet. Enter its `with` block first.")
-        return self._outbox.ledger.checkpoint()
+        return self._outbox.checkpoint()
 
     async def close(self) -> None:
-        self._open = False
-        self._outbox.events.clear()
-        await self._follower.close()
+        self._is_open = False
+        self._outbox.discard()
+        if self._follower is not None:
+            await self._follower.close()
+
+    async def _subscribe(self, follower: Follower, deadline: Deadline) -> None:
+        await follower.subscribe(ask_first=True)
+        from_now, ledger = self._awaits_start, self._ledger
+        if from_now:
+            floor, past = await read_present(
+                self._session, follower.clock, self._source.lag, deadline
+            )
+            ledger.raise_floor(floor)
+            for event in past:
+                ledger.skip(event)
+            self._awaits_start, self._is_over = False, follower.has_ended
+        follower.start_at(ledger.floor, catch_up=not from_now)
+
+    def _poll_in_time(self) -> Event | None:
+        return self._outbox.poll() if self._session.port.now() < self._until else None
 
     async def _refill(self) -> bool:
-        if self._follower.finished:
+        follower = self._follower
+        if self._is_over:
             return False
-        if not self._open:
+        if follower is None or not self._is_open:
             raise ClientClosedError("The stream is not open. Read it inside its `with` block.")
+        if follower.is_finished and self._outbox.is_empty:
+            self._is_over = True
+            await follower.close()
+            return False
         try:
-            await self._follower.refill()
+            batch = await follower.read()
         except Expired:
             raise self._timed_out() from None
+        except ClientClosedError:
+            raise
+        except ArkTasksError as error:
+            await follower.close()
+            raise StreamLostError(
+                f"The event stream of session {self._session.id} cannot go on: {error} Once the "
+                "cause is mended, resume from this error's checkpoint.",
+                checkpoint=self.checkpoint(),
+            ) from error
+        if batch is not None:
+            self._outbox.add(batch)
         return True
 
     def _timed_out(self) -> WaitTimeoutError:
         return WaitTimeoutError(
             f"The event stream of session {self._session.id} reached its timeout of "
             f"{self._timeout:g} s. Resume from this error's checkpoint.",
-            checkpoint=self.checkpoint() if self._placed else None,
+            checkpoint=None if self._awaits_start else self.checkpoint(),
         )
+
+
+def _starting_ledger(session: SessionRef, start: str | Checkpoint) -> tuple[Ledger, bool]:
+    """The ledger, and whether it must still be brought to the present."""
+    if isinstance(start, Checkpoint):
+        if start.session_id != session.id:
+            raise InvalidCheckpointError(
+                f"The checkpoint is for session {start.session_id!r}, not {session.id!r}."
+            )
+        return Ledger.restore(start), False
+    if not isinstance(start, str):
+        raise TypeError(f"start must be a str or a Checkpoint, not {type(start).__name__}.")
+    if (word := start.strip().lower()) not in ("now", "beginning"):
+        raise ValueError(
+            f"start must be 'now', 'beginning' or a Checkpoint, not {start[:40]!r}. For a stored "
+            "token, pass Checkpoint.parse(token)."
+        )
+    return Ledger(session.id), word == "now"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import inspect
 import math
 import os
@@ -12,9 +13,10 @@ from typing import Any, TypeVar
 
 import httpx
 
-from ..errors import ConfigurationError
+from ..errors import ClientClosedError, ConfigurationError
 from .channel import Channel, auth_for
-from .clock import NEVER, Clock, Deadline
+from .clock import NEVER, Clock, Deadline, Expired
+from .errand import Errand
 from .port import Port
 
 T = TypeVar("T")
@@ -100,6 +102,30 @@ class _AsyncChannel(Channel):
             self._limit.reschedule(0)
 
 
+class _TaskErrand(Errand):
+    def __init__(self, work: Coroutine[Any, Any, None]) -> None:
+        super().__init__(work)
+        self._task = asyncio.create_task(work, name="ark-tasks-reader")
+        self._task.add_done_callback(_mute)
+
+    async def finish(self) -> None:
+        await asyncio.wait([self._task])
+        self.is_over = True
+        if self._task.cancelled():
+            raise ClientClosedError("The stream was closed during a read.")
+        self._task.result()
+
+    async def abandon(self) -> None:
+        if self._task.cancel():
+            await asyncio.wait([self._task])
+
+
+def _mute(task: "asyncio.Future[Any]") -> None:
+    """Nobody may come back for the task's error, which asyncio would then log."""
+    if not task.cancelled():
+        task.exception()
+
+
 class AsyncPort(Port):
     blocking = False
 
@@ -153,6 +179,30 @@ class AsyncPort(Port):
 
         return stop
 
+    def errand(self, work: Coroutine[Any, Any, None]) -> Errand:
+        return _TaskErrand(work)
+
+    async def run_together(
+        self, jobs: list[Callable[[], Awaitable[None]]], deadline: Deadline
+    ) -> None:
+        left = deadline.at - self.check(deadline)
+        if not (tasks := [asyncio.ensure_future(job()) for job in jobs]):
+            return
+        try:
+            done, unfinished = await asyncio.wait(tasks, timeout=left if left < math.inf else None)
+        finally:
+            for task in tasks:
+                task.add_done_callback(_mute)
+                task.cancel()
+        for task in done:
+            task.result()
+        if unfinished:
+            raise Expired
+
+    async def call_handler(self, handler: Callable[[], object], is_async: bool) -> object:
+        result = handler() if is_async else await _in_thread(handler)
+        return await result if inspect.isawaitable(result) else result
+
     async def notify(self, callback: Callable[..., object], *args: object) -> None:
         if inspect.isawaitable(result := callback(*args)):
             await result
@@ -160,3 +210,17 @@ class AsyncPort(Port):
     async def offload(self, work: Callable[[], None]) -> None:
         with futures.ThreadPoolExecutor(1) as pool:  # The loop's own would keep its thread.
             await asyncio.wrap_future(pool.submit(work))
+
+
+async def _in_thread(handler: Callable[[], object]) -> object:
+    """A thread cannot be cancelled. Its result is still returned, so that it need not run again."""
+    pool = futures.ThreadPoolExecutor(1)  # The loop's own has few threads, and DNS needs them.
+    running = asyncio.wrap_future(pool.submit(contextvars.copy_context().run, handler))
+    pool.shutdown(wait=False)
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        if inspect.iscoroutine(result := await running):
+            result.close()
+            raise
+        return result

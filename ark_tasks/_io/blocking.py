@@ -1,6 +1,7 @@
 """The port for the sync client. Its coroutines block instead of suspending."""
 
 import contextlib
+import contextvars
 import inspect
 import math
 import os
@@ -189,6 +190,22 @@ class BlockingPort(Port):
                 thread.join(0.4)  # Only a caller's own transport can ignore the abort.
 
         return stop
+
+    async def run_together(
+        self, jobs: list[Callable[[], Awaitable[None]]], deadline: Deadline
+    ) -> None:
+        for job in jobs:
+            self.check(deadline)
+            await job()
+
+    async def call_handler(self, handler: Callable[[], object], is_async: bool) -> object:
+        if inspect.iscoroutine(result := handler()):
+            import asyncio
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(1) as pool:  # This thread may have a running loop already.
+                return pool.submit(contextvars.copy_context().run, asyncio.run, result).result()
+        return result
 
     async def notify(self, callback: Callable[..., object], *args: object) -> None:
         if inspect.iscoroutine(result := callback(*args)):

@@ -29,7 +29,7 @@ class Clock:
         return time.monotonic()
 
     def time(self) -> float:
-        """Unix time. Used only where a reply has no `Date` header."""
+        """Unix time. Used only for a `Retry-After` date in a reply that has no `Date` header."""
         return time.time()
 
     def random(self) -> float:

@@ -19,6 +19,7 @@ from .channel import Channel
 from .channel import Reply as Reply
 from .clock import NEVER, Clock, Deadline, Expired, Wakeup
 from .connector import Connector
+from .errand import Errand
 from .faults import FAULTS, is_network_fault, translate
 from .gate import Gate
 from .hooks import HookedExchange
@@ -28,7 +29,7 @@ T = TypeVar("T")
 
 MAX_CALLS = 32
 """Calls in flight at once. Further ones queue. Streams and downloads do not count."""
-MAX_SWEEPS = 24
+MAX_AUDITS = 24
 """Streams reading history at once. After an outage, thousands would otherwise each hold pages in
 memory while they queue for the next, and leave no place for other calls."""
 
@@ -59,7 +60,7 @@ class Port(ABC):
         self._idle: list[Channel] = []
         self._busy: set[Channel] = set()
         self._calls = Gate(self, MAX_CALLS)
-        self.sweeps = Gate(self, MAX_SWEEPS)
+        self.audits = Gate(self, MAX_AUDITS)
         self._waiting: set[Wakeup] = set()
         self.cleanups: set[Callable[[], Awaitable[None]]] = set()
         """What `close` must also close: the readers of open streams."""
@@ -75,6 +76,19 @@ class Port(ABC):
         self, work: Coroutine[Any, Any, None], channel: Channel
     ) -> Callable[[], Awaitable[None]]:
         """Run a reader of `channel` beside the caller. Returns what stops it and waits for it."""
+
+    def errand(self, work: Coroutine[Any, Any, None]) -> Errand:
+        return Errand(work)
+
+    @abstractmethod
+    async def run_together(
+        self, jobs: list[Callable[[], Awaitable[None]]], deadline: Deadline
+    ) -> None:
+        """Run jobs that call handlers, side by side where the port can."""
+
+    @abstractmethod
+    async def call_handler(self, handler: Callable[[], object], is_async: bool) -> object:
+        """Call one of the user's functions, which may be slow, and await what it returns."""
 
     @abstractmethod
     async def notify(self, callback: Callable[..., object], *args: object) -> None:

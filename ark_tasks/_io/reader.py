@@ -5,9 +5,10 @@ all need a read that can return nothing. So one thread or task reads ahead into 
 """
 
 from collections import deque
+from collections.abc import Awaitable, Callable
 
 from .channel import Channel
-from .clock import Deadline
+from .clock import Deadline, Wakeup
 from .port import Port
 
 READ_AHEAD = 512 * 1024
@@ -15,30 +16,38 @@ READ_AHEAD = 512 * 1024
 
 
 class Reader:
-    def __init__(self, port: Port, channel: Channel) -> None:
+    """`wakeup` rings when there is something to take. A reader must be closed, started or not."""
+
+    def __init__(self, port: Port, wakeup: Wakeup) -> None:
         self._port = port
-        self._channel = channel
+        self._channel: Channel | None = None
+        self._stop: Callable[[], Awaitable[None]] | None = None
         self._pieces: deque[bytes] = deque()
         # Each counter has one writer, so no lock is needed.
         self._put = 0
         self._taken = 0
-        self._data = port.wakeup()
+        self._data = wakeup
         self._room = port.wakeup()
         self._closing = False
         self._ended = False
         self.error: Exception | None = None
-        self._stop = port.spawn(self._pump(), channel)
-        port.cleanups.add(self.close)
+
+    def start(self, channel: Channel) -> None:
+        self._channel = channel
+        self._port.cleanups.add(self.close)
+        self._stop = self._port.spawn(self._pump(channel), channel)
 
     @property
     def over(self) -> bool:
         """The stream has ended, and all of it has been taken."""
         return self._ended and not self._pieces
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self._pieces) or self._ended
+
     async def wait(self, until: float, deadline: Deadline) -> None:
-        """Wait until there is something to take, the stream ends, or the time is `until`."""
-        while not (self._pieces or self._ended) and self._port.check(deadline) < until:
-            await self._port.wait(self._data, until, deadline)
+        await self._port.wait(self._data, until, deadline)
 
     def take(self, most: int) -> bytes:
         """What has come, stopping once it passes `most` bytes."""
@@ -54,14 +63,22 @@ class Reader:
     async def close(self) -> None:
         self._closing = True
         self._room.ring()
+        if (channel := self._channel) is None:
+            return
         try:
-            await self._stop()
+            if self._stop is not None:
+                await self._stop()
+            else:  # Ctrl-C struck in `start`, which may have got as far as starting the thread.
+                channel.abort()
+        except KeyboardInterrupt:
+            channel.abort()  # Once the channel is discarded, nothing could wake its reader.
+            raise
         finally:
             self._port.cleanups.discard(self.close)
-            await self._port.discard(self._channel)
+            await self._port.discard(channel)
 
-    async def _pump(self) -> None:
-        read, channel, pieces = self._port.read, self._channel, self._pieces
+    async def _pump(self, channel: Channel) -> None:
+        read, pieces = self._port.read, self._pieces
         try:
             while not self._closing and (piece := await read(channel)):
                 pieces.append(piece)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._api.arguments import check_id
+from .._api.arguments import check_id, check_key
 from .._api.requester import Requester, encode_body, parse
 from .._api.retry import is_unclear
 from .._io.clock import Deadline
@@ -93,11 +93,7 @@ class NewSession:
 
 
 def _digest_of(key: str) -> str:
-    if not isinstance(key, str):
-        raise TypeError(f"key must be a str, not {type(key).__name__}.")
-    if not key.strip():
-        raise ValueError("key is blank. Pass text that names the job or the chat, or None.")
-    return hashlib.sha256(key.strip().encode(errors="surrogatepass")).hexdigest()[:32]
+    return hashlib.sha256(check_key(key).encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def _id_of(kind: str, given: Any) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
 from .._api.arguments import check_flag, check_id, check_names
-from .._api.paging import Walk, check_envelope
-from .._api.requester import Params, Requester, encode_body, parse
+from .._api.paging import Walk, read_envelope
+from .._api.requester import Params, Requester, encode_body
 from .._io.clock import NEVER, Deadline
 from ..errors import BadRequestError
 from ..models.base import Model, Page
@@ -41,18 +41,18 @@ def walk_sessions(
     async def fetch(token: str | None) -> Page[SessionInfo, str]:
         try:
             query = {**params, **filters[0], "page": token}
-            reply = await requester.call("GET", "/sessions", deadline, params=query)
+            page = await read_envelope(
+                requester, _SessionList, "data", "/sessions", query, deadline
+            )
         except BadRequestError:
             if token is not None or len(filters) == 1:
                 raise
             del filters[0]
             return await fetch(None)
-        page = parse(_SessionList.model_validate_json, reply, "GET /sessions")
-        check_envelope(page, "data", "GET /sessions")
         found = [info for info in page.data or () if has_tags(info.tags, wanted)]
         return Page(found, page.next_page or None)
 
-    return Walk(fetch, identify=attrgetter("id"), restart=True)
+    return Walk(fetch, identify=attrgetter("id"), restart=lambda: None)
 
 
 def _tag_filters(tags: Mapping[str, str]) -> list[dict[str, str]]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from .._api.arguments import check_callback, check_id, segment
 from .._api.requester import Requester, parse
-from .._api.retry import is_transient, is_unclear, with_retries
+from .._api.retry import is_unclear
 from .._io.clock import Deadline, Expired
 from .._io.port import Port
 from ..errors import (
@@ -116,9 +116,7 @@ class Upload:
 
     async def run(self, deadline: Deadline) -> UploadedFile:
         requester = self._requester
-        self._stored = await with_retries(
-            lambda: self._attempt(deadline), is_transient, requester.retry, requester.port, deadline
-        )
+        self._stored = await requester.retrying(lambda: self._attempt(deadline), deadline)
         return await until_usable(requester, self._stored, deadline)
 
     async def _attempt(self, deadline: Deadline) -> UploadedFile:

@@ -9,7 +9,7 @@ from operator import attrgetter
 from pathlib import Path, PurePath
 
 from .._api.arguments import check_id, segment
-from .._api.paging import Walk, check_envelope
+from .._api.paging import Walk, read_envelope
 from .._api.requester import parse
 from .._api.retry import granted_delay, is_transient
 from .._api.session import SessionRef
@@ -140,10 +140,9 @@ async def _list_until(
 async def _list(session: SessionRef, deadline: Deadline, *, once: bool = False) -> list[OutputFile]:
     async def fetch(after: str | None) -> Page[OutputFile, str]:
         params = {"scope_id": session.id, "purpose": "agent", "after": after}
-        reply = await session.requester.call("GET", "/files", deadline, params=params, once=once)
-        page = parse(_FileList.model_validate_json, reply, "GET /files")
-        if "has_more" not in page.model_fields_set:
-            check_envelope(page, "data", "GET /files")
+        page = await read_envelope(
+            session.requester, _FileList, "data", "/files", params, deadline, once=once
+        )
         files = page.data or []
         last = page.last_id or (files[-1].id if files else None)
         return Page(files, last if page.has_more else None)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 from .._api.arguments import check_id, check_names, segment
-from .._api.paging import Walk, check_envelope
-from .._api.requester import parse
+from .._api.pacing import Place
+from .._api.paging import Walk, read_envelope
 from .._api.session import SessionRef
 from .._io.clock import NEVER, Deadline
 from ..models.base import Model, Page
@@ -58,8 +58,9 @@ def walk_tasks(
     page_size: int = MAX_PAGE,
     cursor: int | None = None,
     polling: bool = False,
+    place: Place | None = None,
 ) -> Walk[Task, int]:
-    """With `polling`, each page keeps to the client's pace and gets one attempt."""
+    """With `polling`, each page waits for the pacer, in `place` if given, and gets one attempt."""
     if cursor is not None and (isinstance(cursor, bool) or not isinstance(cursor, int)):
         raise TypeError(f"cursor must be a page's next_cursor, not {type(cursor).__name__}.")
     path = f"{session.path}/tasks"
@@ -71,11 +72,11 @@ def walk_tasks(
 
     async def fetch(cursor: int | None) -> Page[Task, int]:
         if polling:
-            await session.requester.pacer.admit(deadline)
+            await session.requester.pacer.admit(deadline, place)
         query = {**params, "cursor": cursor}
-        reply = await session.requester.call("GET", path, deadline, params=query, once=polling)
-        page = parse(_TaskList.model_validate_json, reply, f"GET {path}")
-        check_envelope(page, "items", f"GET {path}")
+        page = await read_envelope(
+            session.requester, _TaskList, "items", path, query, deadline, once=polling
+        )
         return Page(page.items or [], page.next_cursor or None)  # Cursor 0 is the first page.
 
     return Walk(fetch, identify=attrgetter("task_id"), cursor=cursor or None)

@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from .._api.pacing import Place
 from .._api.retry import granted_delay, is_transient
 from .._api.session import SessionRef
 from .._io.clock import Deadline, Wakeup
@@ -31,6 +32,8 @@ class Waiter:
     """One waiting call's place in the shared poll."""
 
     wakeup: Wakeup
+    place: Place | None = None
+    """For its reads at the pacer, if they are to give way to other work."""
     wanted: set[str] = field(default_factory=set)
     due: dict[str, None] = field(default_factory=dict)
     """The wanted ids that have a single read scheduled."""
@@ -134,22 +137,27 @@ class SharedPoll:
 
     async def work(self, waiter: Waiter, until: float, deadline: Deadline) -> None:
         """Make one read that is due, or wait until there may be one."""
+        if (due := await self.read_if_due(waiter, deadline)) is not None:
+            await self._port.wait(waiter.wakeup, min(due, until), deadline)
+
+    async def read_if_due(self, waiter: Waiter, deadline: Deadline) -> float | None:
+        """Make one read. If none is due and there is no news, return when one will be."""
         now = self._port.check(deadline)
         with self._port.lock:
             if waiter.inbox:
-                return
+                return None
             task_id, entry, next_due = self._claim(waiter, now)
-            tick = entry is None and not self._listing and now >= self._tick_at
-            if tick:
+            if entry is None:
+                if self._listing:
+                    return next_due
+                if now < self._tick_at:
+                    return min(next_due, self._tick_at)
                 self._listing = True
-            elif not self._listing:
-                next_due = min(next_due, self._tick_at)
         if entry is not None:
-            await self._read(task_id, entry, deadline)
-        elif tick:
-            await self._tick(deadline)
+            await self._read(task_id, entry, waiter.place, deadline)
         else:
-            await self._port.wait(waiter.wakeup, min(next_due, until), deadline)
+            await self._tick(waiter.place, deadline)
+        return None
 
     def _claim(self, waiter: Waiter, now: float) -> tuple[str, _Entry | None, float]:
         next_due = math.inf
@@ -162,10 +170,12 @@ class SharedPoll:
                 next_due = min(next_due, entry.due)
         return "", None, next_due
 
-    async def _read(self, task_id: str, entry: _Entry, deadline: Deadline) -> None:
+    async def _read(
+        self, task_id: str, entry: _Entry, place: Place | None, deadline: Deadline
+    ) -> None:
         news: Task | ArkTasksError | None = None
         try:
-            await self._pacer.admit(deadline)
+            await self._pacer.admit(deadline, place)
             if self._hold(task_id) <= self._port.now():  # A cancel may have come meanwhile.
                 news = await get_task(self._session, task_id, deadline, once=True)
         except ClientClosedError:
@@ -185,14 +195,16 @@ class SharedPoll:
                         due = self._port.now() + delay
                 self.schedule(task_id, due)
 
-    async def _tick(self, deadline: Deadline) -> None:
+    async def _tick(self, place: Place | None, deadline: Deadline) -> None:
         try:
             with self._port.lock:
                 ids = [name for name, entry in self._entries.items() if entry.due is None]
             listed: dict[str, Task] = {}
             fault = None
             if len(ids) > 1:
-                walk = walk_tasks(self._session, deadline, states=UNFINISHED, polling=True)
+                walk = walk_tasks(
+                    self._session, deadline, states=UNFINISHED, polling=True, place=place
+                )
                 try:
                     listed = {task.task_id: task for task in await walk.rest() if not task.done}
                 except ClientClosedError:

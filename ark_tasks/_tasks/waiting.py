@@ -11,15 +11,13 @@ from .._api.session import SessionRef
 from .._io.clock import Deadline, Expired
 from ..errors import ArkTasksError, WaitTimeoutError
 from ..models.tasks import Task, TaskState
-from .reading import UNFINISHED, ids_of, walk_tasks
+from .reading import ids_of, walk_tasks
 from .shared_poll import SharedPoll, SharedPolls, Waiter
 
 log = logging.getLogger("ark_tasks")
 
 OnUpdate = Callable[[Task], object]
 _UNKNOWN_WARNING = 60.0
-_UNFILTERED_PAGES = 4
-"""Bounded, so that the cost of a wait does not grow with the session's finished tasks."""
 _NOTHING_CANCELLED = "Nothing was cancelled; wait again or call cancel()."
 
 
@@ -51,14 +49,8 @@ class Watch:
             self._poll = self._polls.join(self._session, self._waiter, fresh)
 
     async def add_unfinished(self) -> None:
-        """No filter can ask for a state that we do not know, so the newest pages go unfiltered."""
-        session, deadline = self._session, self._deadline
-        newest = walk_tasks(session, deadline, polling=True)
-        tasks = await self._read(newest, _UNFILTERED_PAGES)
-        if not newest.done:
-            tasks += await self._read(
-                walk_tasks(session, deadline, states=UNFINISHED, polling=True)
-            )
+        """The whole list is read, since no filter can ask for a state that we do not know."""
+        tasks = await self._read(walk_tasks(self._session, self._deadline, polling=True))
         self.add(task.task_id for task in tasks if not task.done)
 
     async def next(self, until: float = math.inf) -> tuple[str, Task | ArkTasksError] | None:
@@ -105,11 +97,11 @@ class Watch:
             text = f"The tasks of session {self._session.id} had not been listed {after}."
         return WaitTimeoutError(f"{text} {advice}", task=task, pending=ids)
 
-    async def _read(self, walk: Walk[Task, int], pages: float = math.inf) -> list[Task]:
+    async def _read(self, walk: Walk[Task, int]) -> list[Task]:
         """A listing's tasks. After a passing fault, only the page that failed is read again."""
         port, failures = self._session.port, 0
         tasks: list[Task] = []
-        while pages and not walk.done:
+        while not walk.done:
             try:
                 tasks += (await walk.next_page()).items
             except ArkTasksError as error:
@@ -120,7 +112,7 @@ class Watch:
                 await port.sleep_until(port.now() + pause, self._deadline)
             else:
                 self._outage.end()
-                pages, failures = pages - 1, 0
+                failures = 0
         return tasks
 
     async def _note(self, task_id: str, task: Task) -> None:

@@ -5,24 +5,39 @@ The clients import this on first use, so that a script that only handles tasks s
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
+from typing import TYPE_CHECKING
 
-from .._api.arguments import check_id
+from .._api.arguments import check_flag, check_id, check_key
 from .._api.paging import Walk
 from .._api.session import SessionRef
-from .._events import history, sending
-from .._events.follower import Options
-from .._events.sending import Answers, InputBatch
+from .._events import history, inputs
+from .._events.drafts import Previews, previewed_types
+from .._events.follower import Source
+from .._events.sending import AnswerBook, Answers, InputBatch
 from .._events.stream import Stream
+from .._tasks.shared_poll import SharedPolls
+from .._tools.answering import Answerer
+from .._tools.tool import Tool
 from ..models.base import Content
+from ..models.calls import Approve
 from ..models.checkpoint import Checkpoint
 from ..models.events import Event
-from .runner import TurnRunner
+from ..models.policies import check_seconds
+from .message import Message
+from .runner import TurnOptions, TurnRunner
+
+if TYPE_CHECKING:
+    from .._sessions.mounting import Source as FileSource
+
+_STALL_TIMEOUT = 45.0
 
 
 class Conversation:
-    def __init__(self, session: SessionRef, answers: Answers) -> None:
+    def __init__(self, session: SessionRef, polls: SharedPolls, answers: Answers) -> None:
         self._session = session
-        self._answers = answers
+        self._polls = polls
+        self._book = AnswerBook(session, answers)
+        self._keyed_ids: set[str] = set()
 
     def history(
         self,
@@ -39,40 +54,75 @@ class Conversation:
         self,
         start: str | Checkpoint,
         types: str | Iterable[str] | None,
-        previews: bool,
+        previews: Previews,
         timeout: float | None,
         stall_timeout: float,
         lag: float,
     ) -> Stream:
-        return Stream(self._session, start, timeout, Options(types, previews, stall_timeout, lag))
+        source = self._source(previews, stall_timeout, lag, routine=True)
+        return Stream(self._session, source, start, types, timeout)
 
     async def send(self, events: Sequence[Mapping[str, object]]) -> list[Event]:
-        return await InputBatch(self._session, events).send(self._answers)
+        return await InputBatch(self._session, events).send(self._book)
 
     async def send_message(self, content: Content, system: str | None) -> Event:
-        return (await self.send(sending.message(content, system)))[0]
+        return (await self.send(inputs.message(content, system)))[0]
 
     async def interrupt(self) -> Event:
         return (await self.send([{"type": "user.interrupt"}]))[0]
 
     async def confirm(self, tool_use_id: str, allow: bool, deny_message: str | None) -> Event:
-        return (await self.send(sending.confirmation(tool_use_id, allow, deny_message)))[0]
+        return (await self.send([inputs.confirmation(tool_use_id, allow, deny_message)]))[0]
 
-    def new_turn(
+    async def send_tool_result(self, call_id: str, content: object, is_error: bool) -> Event:
+        return (await self.send([inputs.tool_result(call_id, content, is_error)]))[0]
+
+    def message(
         self,
         content: Content,
         system: str | None,
-        timeout: float | None,
-        wait: bool,
-        lag: float,
-        previews: bool = False,
-    ) -> TurnRunner:
-        batch = InputBatch(self._session, sending.message(content, system))
-        options = Options(previews=previews, history_lag=lag)
-        return TurnRunner(self._session, self._answers, batch, timeout, wait, options)
+        files: "Iterable[FileSource]",
+        key: str | None,
+        first_try: bool,
+    ) -> Message:
+        session, first_try = self._session, check_flag("first_try", first_try)
+        if key is None:
+            return Message(session, content, system, files, inputs.random_id(), is_first_try=True)
+        name = inputs.derived_id(session.id, check_key(key))
+        with session.port.lock:
+            first_try = (first_try or session.created_here) and name not in self._keyed_ids
+            message = Message(session, content, system, files, name, is_first_try=first_try)
+            self._keyed_ids.add(name)
+        return message
 
-    def old_turn(
-        self, message_id: str, timeout: float | None, wait: bool, lag: float
+    def turn(
+        self,
+        message: Message | str,
+        tools: Iterable[Tool | Callable[..., object]],
+        approve: Approve | None,
+        timeout: float | None,
+        wait_for_tasks: bool,
+        lag: float,
+        previews: Previews = False,
+        after: str | None = None,
     ) -> TurnRunner:
-        name, options = check_id("message", message_id), Options(history_lag=lag)
-        return TurnRunner(self._session, self._answers, name, timeout, wait, options)
+        """`message` is one to send, or the id of one to follow."""
+        if not isinstance(message, Message):
+            message = check_id("message", message)
+        source = self._source(previews, _STALL_TIMEOUT, lag, routine=False)
+        after = check_id("event", after) if after else None
+        options = TurnOptions(source, timeout, wait_for_tasks, after)
+        answerer = Answerer(self._session, self._book, tools, approve)
+        return TurnRunner(self._session, self._polls, answerer, message, options)
+
+    def _source(
+        self, previews: Previews, stall_timeout: float, lag: float, *, routine: bool
+    ) -> Source:
+        return Source(
+            f"{self._session.path}/events/stream",
+            previewed_types(previews),
+            lambda deadline: self._session.info(deadline, once=True),
+            check_seconds("stall_timeout", stall_timeout),
+            check_seconds("history_lag", lag, zero=True),
+            routine,
+        )

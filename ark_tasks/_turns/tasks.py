@@ -1,88 +1,96 @@
-"""The tasks that appeared during a turn. No event names them, so they are found by listing."""
+"""Reads the tasks that bear on a turn. No event names them, so they are found by listing."""
 
 import logging
 import math
 
+from .._api.pacing import Place
+from .._api.server_time import ServerTime
 from .._api.session import SessionRef
+from .._events.transcript import Moment
 from .._io.clock import Deadline
-from .._tasks.reading import get_task, walk_tasks
+from .._tasks.reading import UNFINISHED, get_task, walk_tasks
 from ..errors import BadRequestError, NotFoundError, PermissionDeniedError
-from ..models.tasks import Task, TaskState
-from ..models.turns import TaskUpdate
+from ..models.tasks import Task
+from .account import created_at
+from .facts import TaskList
 
 log = logging.getLogger("ark_tasks")
 
-# What the task endpoints say for a session without tasks, or an ended one, is not documented.
-_REFUSALS = (BadRequestError, NotFoundError, PermissionDeniedError)
+REFUSALS = (BadRequestError, NotFoundError, PermissionDeniedError)
+"""What the list may answer for a session that cannot have tasks. It is not documented."""
+_REFUSALS_BELIEVED = 3
 
 
-class TurnTasks:
-    def __init__(self, session: SessionRef, deadline: Deadline) -> None:
+class TaskReader:
+    def __init__(self, session: SessionRef, place: Place, deadline: Deadline) -> None:
         self._session = session
+        self._place = place
         self._deadline = deadline
-        self._before: set[str] = set()
-        self._before_is_all = True
-        self._tasks: dict[str, Task] = {}
-        self._full: set[str] = set()
-        self._reported: dict[str, TaskState] = {}
-        self._ever_listed = False
-        self._unavailable = False
-        self.others_open = False
-        """A task of another turn is unfinished, which keeps the session `running`."""
+        self._known: dict[str, Task] = {}
+        self._with_result: set[str] = set()
+        self.refusals = 0
+        """In a row."""
+        self._is_complete = False
+        self._last_ending_seen = -math.inf
 
-    async def note_existing(self) -> None:
-        """Before sending. The list is newest first, so its first page marks where ours begin."""
-        walk = walk_tasks(self._session, self._deadline)
-        try:
-            self._before = {task.task_id for task in (await walk.next_page()).items}
-            self._before_is_all = walk.done
-            self._ever_listed = True
-        except _REFUSALS as error:
-            self._note_unavailable(error)
+    def listed(self, read: Moment) -> TaskList:
+        tasks = sorted(self._known.values(), key=lambda task: task.created_at)
+        return TaskList(tasks, read, self._is_complete, self._last_ending_seen)
 
-    async def look(self, since: float) -> None:
-        """List the tasks made at or after `since`, by the server's clock."""
-        walk = walk_tasks(self._session, self._deadline, polling=True)
-        found: list[Task] = []
-        past = others_open = False
+    @property
+    def may_be_refused_by_chance(self) -> bool:
+        return 0 < self.refusals < _REFUSALS_BELIEVED
+
+    async def read(self, since: ServerTime) -> None:
+        """Bring up to date all tasks created from `since` on, and all that are or were open."""
         try:
-            while not (walk.done or past or self._unavailable):
-                for task in (await walk.next_page()).items:
-                    old = task.task_id in self._before or task.created_at.timestamp() < since
-                    if old or (past and not self._before_is_all):
-                        past, others_open = True, others_open or not task.done
-                    else:
-                        found.append(task)
-        except _REFUSALS as error:
-            if self._ever_listed:
+            listed = await self._list(since)
+        except REFUSALS as error:
+            self.refusals += 1
+            if self._known or self.may_be_refused_by_chance:
                 raise
-            self._note_unavailable(error)
-        self._ever_listed, self.others_open = True, others_open
-        self._tasks |= {t.task_id: t for t in reversed(found) if t.task_id not in self._full}
+            log.warning(
+                "Session %s lists no tasks, so the turn has none: %s", self._session.id, error
+            )
+            return
+        self.refusals = 0
+        for task in listed:
+            self.note(task, has_result=False)
+        names = {task.task_id for task in listed}
+        await self._read_each(
+            [t for t in self._known.values() if not t.done and t.task_id not in names]
+        )
 
-    def made_by(self, until: float = math.inf) -> list[Task]:
-        tasks = [task for task in self._tasks.values() if task.created_at.timestamp() <= until]
-        return sorted(tasks, key=lambda task: task.created_at)
+    async def with_results(self, tasks: list[Task]) -> list[Task]:
+        """The list leaves results out."""
+        await self._read_each([t for t in tasks if t.done and t.task_id not in self._with_result])
+        return [self._known[task.task_id] for task in tasks]
 
-    async def complete(self, until: float = math.inf) -> None:
-        """Read the results of the tasks that have ended, which the list leaves out."""
-        for task in self.made_by(until):
-            if task.done and task.task_id not in self._full:
-                await self._session.requester.pacer.admit(self._deadline)
-                full = await get_task(self._session, task.task_id, self._deadline, once=True)
-                self._tasks[task.task_id] = full
-                if full.done:
-                    self._full.add(task.task_id)
+    def note(self, task: Task, *, has_result: bool) -> None:
+        if task.done and not ((before := self._known.get(task.task_id)) and before.done):
+            self._last_ending_seen = self._session.port.now()
+        if task.task_id not in self._with_result:
+            self._known[task.task_id] = task
+            if has_result and task.done:
+                self._with_result.add(task.task_id)
 
-    def updates(self, until: float = math.inf) -> list[TaskUpdate]:
-        news = [
-            TaskUpdate(task, self._reported.get(task.task_id))
-            for task in self.made_by(until)
-            if task.state != self._reported.get(task.task_id)
-        ]
-        self._reported |= {update.task.task_id: update.task.state for update in news}
-        return news
+    async def _list(self, since: ServerTime) -> list[Task]:
+        """Oldest first. The list is newest first, so the cost does not grow with old tasks."""
+        session, deadline, place = self._session, self._deadline, self._place
+        walk = walk_tasks(session, deadline, polling=True, place=place)
+        listed: list[Task] = []
+        while not walk.done:
+            listed += (await walk.next_page()).items
+            if listed and (created_at(listed[-1]) < since or listed[-1].task_id in self._known):
+                break
+        if not walk.done:
+            walk_open = walk_tasks(session, deadline, states=UNFINISHED, polling=True, place=place)
+            listed += await walk_open.rest()
+        self._is_complete |= walk.done
+        return listed[::-1]
 
-    def _note_unavailable(self, error: Exception) -> None:
-        self._unavailable = True
-        log.warning("Session %s lists no tasks, so the turn has none: %s", self._session.id, error)
+    async def _read_each(self, tasks: list[Task]) -> None:
+        for task in tasks:
+            await self._session.requester.pacer.admit(self._deadline, self._place)
+            full = await get_task(self._session, task.task_id, self._deadline, once=True)
+            self.note(full, has_result=True)

@@ -16,6 +16,7 @@ from .. import (
     AsyncArkTasks,
     ClientClosedError,
     ConfigurationError,
+    InvalidResponseError,
     JobCancelledError,
     JobLimitError,
     JobNotFoundError,
@@ -326,7 +327,7 @@ class BackgroundJobs:
             while True:
                 try:
                     return await session.wait_for(record.job.task_id or "")
-                except (TransportError, ServerError, RateLimitError) as error:
+                except (TransportError, ServerError, RateLimitError, InvalidResponseError) as error:
                     if not record.owed:
                         raise
                     log.warning("Job %s is still watching: %s", record.job.id, error)

@@ -71,6 +71,8 @@ def run(
         if as_json:
             error = turn.error and turn.error.model_dump(mode="json")
             parts = {"tasks": [*map(task_json, turn.tasks)], "usage": turn.usage.model_dump()}
+            parts["messages"] = [message.to_dict() for message in turn.messages]
+            parts["pending_calls"] = [vars(call) for call in turn.pending_calls]
             say_json(vars(turn) | parts | {"error": error})
         elif turn.text and not on_terminal(as_json):
             say(turn.text)

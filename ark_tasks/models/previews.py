@@ -41,6 +41,8 @@ class PreviewDelta(Event):
     type: Literal["event_delta"]
     event_id: str
     delta: PreviewPiece = Field(default_factory=PreviewPiece)
+    event_type: str = Field(default="agent.message", exclude=True)
+    """What it is a piece of: the reply, or with `previews="all"` also `agent.thinking`."""
 
     @property
     def text(self) -> str:

@@ -1,9 +1,10 @@
 """How a turn went."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
-from .events import ErrorDetail, Usage
+from .calls import ToolCall
+from .events import AgentMessage, ErrorDetail, Usage
 from .tasks import Task, TaskState
 
 
@@ -31,15 +32,22 @@ class Turn:
     text: str
     """The last non-blank message of the main thread after the last tool call, or `""`."""
     tasks: list[Task]
-    """The tasks that appeared during the turn, oldest first. Ended ones have their results."""
+    """The tasks that were created during the turn, oldest first. Ended ones have their results."""
     usage: Usage
-    """The sum over this turn's model requests."""
+    """The tokens of this turn's model requests, with those of its sub-agents."""
     pending_event_ids: list[str]
-    """The tool calls that await an answer."""
+    """The ids of the tool calls that await an answer."""
     shared: bool
-    """Someone else's message joined the turn, so `text` may answer that too."""
+    """False promises that `text`, `tasks` and `usage` are exactly those of this message.
+
+    True means that other work may have had a hand in them. `tasks` still has all of ours.
+    """
     error: ErrorDetail | None
     """The last error reported in a turn that did not end normally."""
+    messages: list[AgentMessage] = field(default_factory=list)
+    """All of the main thread's messages during the turn, so that a shared turn hides nothing."""
+    pending_calls: list[ToolCall] = field(default_factory=list)
+    """The tool calls that await an answer, with their arguments."""
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,6 @@ def test_a_wait_rides_out_one_at_its_start(session, remote, stray):
     assert session.wait_for(task.task_id).succeeded
 
 
-@pytest.mark.parametrize("stray", [name for name in STRAYS if name != "other JSON"], indirect=True)
 @pytest.mark.parametrize("on", ["get_session", "stream", "list_events", "list_tasks", "get_task"])
 def test_a_turn_rides_out_one_on_any_read(session, remote, stray, on):
     remote.on_message(StartTask(states=[("running", 20), "succeeded"]), "Started.")

@@ -13,34 +13,45 @@ from ark_tasks.testing import FakeArk, Pause
 from tests.support import Clients
 
 SPAN = 150
+LAGS = (2.9, 45, 300)
+"""The most that history is late by. Past `history_lag`, it stores events in order."""
 
 
 def plan_session(rng, fake, remote, lag):
-    """Schedules the events. Returns the ids of those that history will file late."""
+    """Schedules the events. Returns the ids of those that are filed late or never pushed."""
     remote.timestamps = rng.choice(["distinct", "tied", "seconds"])
     remote.publish_queued = rng.random() < 0.5
     remote.filter_by_filing_time = rng.random() < 0.5
     remote.history_lag = rng.uniform(0, lag)
+    remote.input_skew = rng.choice([0, 2, -2])
+    fake.send_date = rng.random() < 0.8
+    if rng.random() < 0.25:
+        fake.limit_rate(rng.choice([1, 3]), per=rng.choice([1, 2]))
     remote.on_message(lambda text: ["a", Pause(rng.choice([0, 3, 40, 90])), "b"])
-    late, sender = set(), fake.add_session()
+    late, skipped_share = set(), rng.choice([0, 0, 0.02, 0.3])
+
+    def is_pushed(event):
+        if rng.random() >= skipped_share:
+            return True
+        late.add(event["id"])
+        return False
+
+    remote.is_pushed = is_pushed
 
     def burst(count):
         for _ in range(count):
-            if rng.random() < 0.05:
+            if lag < 60 and rng.random() < 0.05:
                 late.add(remote.say("late", late_by=rng.uniform(0, lag)))
             else:
                 remote.emit("agent.thinking")
-
-    def send():
-        remote._agent.receive(
-            [{"id": sender._new_id("sevt"), "type": "user.message", "content": []}]
-        )
 
     for _ in range(rng.randrange(5, 60)):
         count = rng.choice([1, 1, 1, 1, 2, 5]) if rng.random() < 0.995 else 700
         fake.clock.call_later(rng.uniform(0, SPAN), lambda count=count: burst(count))
     for _ in range(rng.randrange(4)):
-        fake.clock.call_later(rng.uniform(0, SPAN), send)
+        fake.clock.call_later(rng.uniform(0, SPAN), lambda: remote.send("hello"))
+    for _ in range(rng.randrange(4)):  # On an old connection, whose audits have become rare.
+        fake.clock.call_later(rng.uniform(SPAN, 20 * SPAN), lambda: remote._ending or burst(1))
     return late
 
 
@@ -93,19 +104,20 @@ def consume(rng, fake, remote, kind):
 
 
 def simulate(seed):
-    """What went wrong, or None. Even seeds have history under 3 s late, odd ones up to 45 s."""
-    rng, lag = random.Random(seed), (2.9, 45)[seed % 2]
+    """What went wrong, or None."""
+    rng, lag = random.Random(seed), LAGS[seed % 3]
     fake = FakeArk(seed=seed)
     remote = fake.add_session()
     late = plan_session(rng, fake, remote, lag)
     plan_faults(random.Random(-seed), fake, remote, lag)
 
     def end():
-        late.add(remote.say("filed behind the ending", late_by=rng.uniform(0, lag)))
-        rng.choice([remote.terminate, remote.terminate, remote.fail])()
+        late.add(remote.say("filed behind the ending", late_by=rng.uniform(0, lag) * (lag < 60)))
+        # A failure has no event, so nothing can show that history is minutes short of it.
+        (remote.fail if lag < 60 and rng.random() < 0.3 else remote.terminate)()
 
-    fake.clock.call_later(SPAN + rng.choice([1, 30, 300]), end)
-    got = consume(random.Random(seed + 0.5), fake, remote, ("sync", "async")[seed // 2 % 2])
+    fake.clock.call_later(SPAN + rng.choice([1, 30, 300, 3000]), end)
+    got = consume(random.Random(seed + 0.5), fake, remote, ("sync", "async")[seed % 2])
 
     truth = [event["id"] for event in remote.events]
     discarded = {event.id for event in got if not event.processed_at} - set(truth)
@@ -114,7 +126,7 @@ def simulate(seed):
         return f"lost {len(lost)}"
     if len(ids) != len(truth):
         return f"repeated {len(ids) - len(truth)}"
-    # A queued input has two places in the server's order, and a late insertion has none in time.
+    # A queued input has two places in the server's order. The others come when they are found.
     free = late | {event["id"] for event in remote.events if event["type"] == "user.message"}
     if lag < 3 and [i for i in ids if i not in free] != [i for i in truth if i not in free]:
         return "out of order"

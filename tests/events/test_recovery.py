@@ -1,11 +1,14 @@
 import asyncio
 import gc
+import math
 import sys
 
 import pytest
 
 from ark_tasks import APIError, Checkpoint, StreamLostError
-from ark_tasks._events import audits, ledger
+from ark_tasks._events import audit
+from ark_tasks._events.ending import Ending
+from ark_tasks._events.schedule import Schedule
 from tests.events.simulation import simulate
 from tests.support import drain, message_json, take, texts, times
 
@@ -21,27 +24,42 @@ def test_nothing_is_lost_repeated_or_reordered_under_faults_and_crashes(first):
     assert {seed: fault for seed in range(first, first + 25) if (fault := simulate(seed))} == {}
 
 
-def without_audits(monkeypatch):
-    original = audits.Audits.__init__
+def without_routine_audits(monkeypatch):
+    def only_after_gaps(self, now, lag, *, routine):
+        original(self, now, lag, routine=False)
 
-    def only_the_bridge(self, now, lag, *, gap):
-        original(self, now, audits.HOLD, gap=gap)
+    original = Schedule.__init__
+    monkeypatch.setattr(Schedule, "__init__", only_after_gaps)
+    monkeypatch.setattr(Ending, "note_audit", lambda self, *_, **__: finish_at_once(self))
 
-    monkeypatch.setattr(audits.Audits, "__init__", only_the_bridge)
+
+def finish_at_once(ending):
+    ending.is_complete = ending.is_known
+    return math.inf
 
 
 def without_bridge(monkeypatch):
     always = property(lambda self: True, lambda self, value: None)
-    monkeypatch.setattr(audits.Audits, "bridged", always, raising=False)
+    monkeypatch.setattr(Schedule, "is_bridged", always, raising=False)
 
 
-def without_input_guard(monkeypatch):
-    monkeypatch.setattr(ledger, "_NO_RAISE", ("session.error",))
+def without_the_newest_stamp(monkeypatch):
+    """The floor follows the server's clock alone, however far history trails."""
+    monkeypatch.setattr(audit, "min", lambda newest, by_clock: by_clock, raising=False)
+
+
+def without_the_lag(monkeypatch):
+    monkeypatch.setattr(audit, "min", lambda newest, by_clock: newest, raising=False)
 
 
 @pytest.mark.parametrize(
     ("sabotage", "fault"),
-    [(without_audits, "lost"), (without_bridge, "out of order"), (without_input_guard, "lost")],
+    [
+        (without_routine_audits, "lost"),
+        (without_bridge, "out of order"),
+        (without_the_newest_stamp, "lost"),
+        (without_the_lag, "lost"),
+    ],
 )
 def test_the_simulation_fails_without_each_defence(monkeypatch, sabotage, fault):
     sabotage(monkeypatch)
@@ -75,11 +93,20 @@ def test_many_streams_catching_up_leave_room_for_other_calls(fake_ark, remote):
     assert asyncio.run(main()) == (1, ["a"] * 100)
 
 
-def test_audits_come_at_5_20_and_60_seconds_and_then_stop(session, fake_ark):
-    with session.stream_events(timeout=3000) as events:
+def test_audits_come_soon_after_a_gap_and_ever_more_rarely_on_a_quiet_stream(session, fake_ark):
+    with session.stream_events(start="beginning", timeout=3000) as events:
         drain(events)
-    assert times(fake_ark, "list_events") == [0, 0, 5, 20, 60]
+    assert times(fake_ark, "list_events") == [0, 5, 20, 60, 120, 180, 300, 540, 1020, 1920, 2820]
     assert times(fake_ark, "get_session") == [0, 30, 90, 210, 450, 930, 1830, 2730]
+
+
+def test_audits_come_once_per_history_lag_while_events_flow(session, remote, fake_ark):
+    for second in range(1000, 1300, 10):
+        fake_ark.clock.call_later(second, lambda: remote.say("x"))
+    with session.stream_events(timeout=1500) as events:
+        drain(events)
+    audits = [r.at for r in fake_ark.requests_to("list_events") if r.param("order") == "asc"]
+    assert [at for at in audits if at > 1000] == [1060, 1120, 1180, 1240, 1300, 1360, 1480]
 
 
 def test_the_error_for_a_slow_subscriber_does_not_hide_the_events_that_it_replaces(
@@ -88,7 +115,7 @@ def test_the_error_for_a_slow_subscriber_does_not_hide_the_events_that_it_replac
     fake_ark.clock.call_later(100, lambda: remote.drop_slow_subscribers(after=30))
     fake_ark.clock.call_later(101, lambda: remote.say("withheld"))
     with session.stream_events(timeout=300) as events:
-        assert [event.type for event in drain(events)] == ["session.error", "agent.message"]
+        assert [event.type for event in drain(events)] == ["agent.message", "session.error"]
 
 
 @pytest.mark.parametrize("gap", [10, 900])
@@ -184,7 +211,10 @@ def test_the_stream_ends_with_the_session(session, remote, fake_ark, end):
     with session.stream_events() as events:
         kinds = [event.type for event in events]
     last = "session.deleted" if end == "delete" else "session.status_terminated"
-    assert (kinds, fake_ark.clock.elapsed) == (["agent.message", last], 1)
+    assert (kinds, fake_ark.clock.elapsed) == (
+        ["agent.message", last],
+        1 if end == "delete" else 61,
+    )
 
 
 def test_a_delete_before_the_first_read_still_gives_what_was_pushed(session, remote):

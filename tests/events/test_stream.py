@@ -234,7 +234,7 @@ def test_previews_come_on_request_survive_a_reconnect_and_leave_the_checkpoint(
         assert next(events).id == start.event_id
         assert events.text_so_far(start.event_id) == ""
     asked = [request.param("event_deltas") for request in fake_ark.requests_to("stream")]
-    assert asked == ["agent.message,agent.thinking"] * 2
+    assert asked == ["agent.message"] * 2
 
 
 def test_notices_come_only_on_request(session, remote, fake_ark):

@@ -119,7 +119,10 @@ def test_timeouts_bound_calls_and_the_opening_of_streams(over_aiohttp, served, r
 def test_a_pool_that_streams_have_filled_is_named(over_aiohttp, served, remote):
     client = over_aiohttp(served, timeout=0.3, limits=httpx.Limits(max_connections=1))
     session = client.session(remote.id)
-    with session.stream_events(), pytest.raises(TransportError, match=r"not sent\. The pool"):
+    with (
+        session.stream_events(start="beginning"),
+        pytest.raises(TransportError, match=r"not sent\. The pool"),
+    ):
         session.send_message("hi")
 
 

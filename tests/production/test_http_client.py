@@ -247,7 +247,7 @@ def test_the_clients_other_settings_do_no_harm(using, use_everything, fake_ark):
 
 def test_a_pool_that_streams_have_filled_is_named(using, remote):
     session = using(timeout=0.3, limits=httpx.Limits(max_connections=1)).session(remote.id)
-    with session.stream_events(), pytest.raises(TransportError) as caught:
+    with session.stream_events(start="beginning"), pytest.raises(TransportError) as caught:
         session.send_message("hi")
     assert "It was not sent. The pool of http_client" in str(caught.value)
     session.send_message("hi")

@@ -15,6 +15,7 @@ LAYERS = [
     {"_tasks"},
     {"_events"},
     {"_sessions"},
+    {"_tools"},
     {"_turns"},
     {"_sync", "_async", "_sync_session", "_async_session", "_sync_iterators", "_async_iterators"},
     {"__init__"},
@@ -23,7 +24,7 @@ LAYERS = [
     {"__main__"},
 ]
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer}
-CORE = {"errors", "models", "_api", "_tasks", "_events", "_sessions", "_turns"}
+CORE = {"errors", "models", "_api", "_tasks", "_events", "_sessions", "_tools", "_turns"}
 MODULES = {
     path.relative_to(PACKAGE).with_suffix("").parts: ast.parse(path.read_text("utf-8"))
     for path in PACKAGE.rglob("*.py")

@@ -6,11 +6,7 @@ import math
 import httpx
 
 from ark_tasks import ArkTasks, AsyncArkTasks
-from tests.support import Blocking
-
-
-class Crash(BaseException):
-    """Like a kill, it is nothing that the library handles."""
+from tests.support import Blocking, Crash
 
 
 class Process(httpx.BaseTransport, httpx.AsyncBaseTransport):

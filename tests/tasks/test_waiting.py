@@ -128,12 +128,12 @@ def test_a_state_that_we_do_not_know_is_waited_for_behind_many_newer_tasks(
     session, remote, fake_ark
 ):
     old = remote.add_task(states=[("paused", 30), "succeeded"])
-    for _ in range(120):
+    for _ in range(520):
         remote.add_task(states=["succeeded"])
     fake_ark.delay(1, on="list_tasks")
     fake_ark.clock.call_later(0.5, lambda: fake_ark.fail(503, on="list_tasks"))
     assert [task.task_id for task in session.as_completed()] == [old.task_id]
-    assert len(times(fake_ark, "list_tasks")) == 4  # Only the page that failed is read again.
+    assert len(times(fake_ark, "list_tasks")) == 12  # Only the page that failed is read again.
 
 
 def test_iteration_goes_on_after_a_bad_id(session, remote):

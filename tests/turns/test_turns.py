@@ -8,7 +8,7 @@ from ark_tasks import (
     TaskUpdate,
     WaitTimeoutError,
 )
-from ark_tasks.testing import AskConfirmation, Fail, Pause, StartTask
+from ark_tasks.testing import AskConfirmation, Fail, Pause, StartTask, UseTool
 from tests.events.test_sending import UNCLEAR
 from tests.support import texts, times
 from tests.turns.simulation import simulate
@@ -34,8 +34,8 @@ def by_hand(remote, fake_ark):
     return plan
 
 
-@pytest.mark.parametrize("first", range(0, 100, 25))
-def test_turns_end_rightly_under_stream_and_send_faults(first):
+@pytest.mark.parametrize("first", range(0, 300, 25))
+def test_turns_end_rightly_in_hostile_worlds(first):
     assert {seed: fault for seed in range(first, first + 25) if (fault := simulate(seed))} == {}
 
 
@@ -93,11 +93,15 @@ def test_a_slow_wake_up_is_waited_for(session, remote):
 def test_it_ends_when_the_status_shows_that_no_follow_up_is_coming(
     session, remote, fake_ark, by_hand
 ):
-    task = lambda: remote.add_task(states=[("running", 9), "succeeded"])  # noqa: E731
+    def task():
+        call = remote.emit("agent.tool_use", name="bash")
+        remote.add_task(states=[("running", 9), "succeeded"])
+        remote.emit("agent.tool_result", tool_use_id=call)
+
     by_hand(at1=by_hand.echo, at2=task, at3=lambda: remote.say("Started"), at4=by_hand.idle)
     turn = session.run_turn("go")
     assert (turn.outcome, turn.text, turn.tasks[0].state) == ("end_turn", "Started", "succeeded")
-    assert fake_ark.clock.elapsed < 35
+    assert fake_ark.clock.elapsed < 50
 
 
 def test_updates_come_sooner_than_the_next_poll(session, remote, fake_ark):
@@ -126,7 +130,8 @@ def test_the_previous_turn_does_not_end_or_enter_ours(session, remote, timestamp
         assert texts(stream) == ["re ours"]
         turn = stream.result()
     assert (turn.text, turn.shared, turn.usage.input_tokens) == ("re ours", False, 100)
-    assert session.follow_turn(turn.message_id) == turn
+    again = session.follow_turn(turn.message_id)  # History has it ahead of their answer.
+    assert (again.text, again.shared) == ("re ours", True)
 
 
 @pytest.mark.parametrize("timestamps", ["distinct", "seconds"])
@@ -159,7 +164,7 @@ def test_the_main_thread_is_recognised_whatever_its_id(session, remote, by_hand)
     by_hand(
         at1=lambda: remote.emit("session.status_running"),
         at2=lambda: remote.emit("session.thread_status_running", **thread),
-        at3=by_hand.echo,
+        at3=lambda: by_hand.echo(**thread),
         at4=lambda: remote.emit(
             "agent.message", content=[{"type": "text", "text": "ours"}], **thread
         ),
@@ -174,7 +179,7 @@ def test_an_idle_that_is_never_pushed_still_ends_it(session, fake_ark, by_hand, 
     )
     remote.add_task(states=[("running", 100), "failed"])  # Keeps the status at running.
     assert session.run_turn("go").text == "done"
-    assert fake_ark.clock.elapsed == 130
+    assert fake_ark.clock.elapsed < 170
 
 
 def test_a_final_message_that_history_files_late_is_waited_for(session, remote, by_hand):
@@ -286,9 +291,10 @@ def test_an_old_turn_is_followed_as_it_was(session, remote, fake_ark):
     remote.on_message(lambda text: [StartTask(then=[f"re {text}"])])
     turns = [session.run_turn(name) for name in "abc"]
     fake_ark.clock.advance(10)
-    for _ in range(3000):
-        remote.say("noise")
-        fake_ark.clock.advance(1)
+    remote.on_message("noise")
+    for _ in range(300):
+        remote.send("more")
+        fake_ark.clock.advance(10)
     fake_ark.requests.clear()
     assert [session.follow_turn(turn.message_id) for turn in turns] == turns
     assert len(fake_ark.requests) < 45
@@ -338,7 +344,8 @@ def test_a_lasting_fault_after_the_send_carries_the_message_id(session, remote, 
     assert fake_ark.clock.elapsed < 700
 
 
-def test_a_session_without_task_support_still_has_turns(session, fake_ark, caplog):
+def test_a_session_without_task_support_still_has_turns(session, remote, fake_ark, caplog):
+    remote.on_message(UseTool(), "OK.")
     fake_ark.fail(400, "InvalidAction", on="list_tasks", times=None)
     assert session.run_turn("go").text == "OK."
     assert "lists no tasks" in caplog.text

@@ -1,0 +1,176 @@
+"""Whose work the events and tasks are, if the turn ends with a given run. Pure.
+
+Nothing links an event or a task to a message but order and time.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from .._api.server_time import DAWN, DUSK, ServerTime, server_time_of, upper_bound
+from .._events.stamps import OVERLAP
+from ..models.events import Usage
+from ..models.tasks import Task
+from .facts import Facts
+from .window import THREAD_IDLE, Run, Start
+
+GRACE = 15.0
+"""How long we assume that a new task can take to be listed, and an ended one to wake the agent."""
+
+
+def created_at(task: Task) -> ServerTime:
+    return server_time_of(task.created_at)
+
+
+def ended_at(task: Task) -> ServerTime:
+    return server_time_of(task.finished_at or task.created_at) if task.done else DUSK
+
+
+def count_unanswered(tasks: list[Task], follow_ups: list[ServerTime]) -> int:
+    """How many tasks are left when each is given a follow-up of its own from after its end."""
+    endings = sorted(map(ended_at, tasks), reverse=True)
+    for began in follow_ups:
+        if endings and endings[-1] <= upper_bound(began):
+            endings.pop()
+    return len(endings)
+
+
+@dataclass
+class Account:
+    facts: Facts
+    start: Start
+    run: Run
+    after: Run
+    """The next run, which may not have begun."""
+
+    @classmethod
+    def so_far(cls, facts: Facts, start: Start) -> "Account":
+        """For the run under judgement. One that is under way counts as ending now."""
+        window = facts.window
+        run, *later = window.runs[facts.passed : facts.passed + 2]
+        if run.end is None:
+            run = replace(run, ended=DUSK, stop=len(window.places), tally=window.requests.tally())
+            run.has_company = window.has_company
+        return cls(facts, start, run, later[0] if later else Run())
+
+    @cached_property
+    def tasks(self) -> list[Task]:
+        """Those created inside the window. Any other is *foreign*."""
+        tally, listed = self.run.tally, self.facts.tasks.tasks
+        if not tally.task_calls:
+            return []
+        # A model request lies between the echo and the first call, and nobody starts a task
+        # during one. So its middle divides the tasks even if their clock is a little off.
+        opens = self.start.at + (tally.first_call_at - self.start.at) / 2 - 0.001
+        closes = upper_bound(self.run.ended)
+        inside = [task for task in listed if opens <= created_at(task) <= closes]
+        if len(inside) >= tally.task_calls or not self.facts.wait_for_tasks:
+            return inside
+        # A task that is listed late may be dated late too.
+        closes = max(closes, min(self.after.began or DUSK, tally.last_result_at + GRACE))
+        return [task for task in listed if opens <= created_at(task) <= closes]
+
+    @cached_property
+    def foreign(self) -> list[Task]:
+        ours = {task.task_id for task in self.tasks}
+        return [task for task in self.facts.tasks.tasks if task.task_id not in ours]
+
+    @property
+    def last_ending(self) -> ServerTime:
+        return max(map(ended_at, self.tasks), default=DAWN)
+
+    @property
+    def follow_ups(self) -> list[ServerTime]:
+        return self.facts.window.requests.follow_ups[: self.run.tally.follow_ups]
+
+    @cached_property
+    def is_answered(self) -> bool:
+        """Each of our tasks has had a follow-up that can only have been for it."""
+        return not self.tasks or not (
+            count_unanswered(self.tasks, self.follow_ups) or self.is_shared
+        )
+
+    @property
+    def is_followed_up(self) -> bool:
+        """A model request began after our last task had ended."""
+        return upper_bound(self.run.tally.last_request_at) >= self.last_ending
+
+    @property
+    def is_balanced(self) -> bool:
+        """The counts leave no room for a message or a call that we did not see.
+
+        With several tasks they prove nothing, since one follow-up can cover two.
+        """
+        return len(self.follow_ups) == len(self.tasks) <= min(self.run.tally.task_calls, 1)
+
+    @cached_property
+    def just_ended(self) -> list[Task]:
+        """Foreign tasks that ended so shortly before the echo that a follow-up may be owed."""
+        since, previous = self.start.at, self.start.previous
+        # Notices wait while the agent works.
+        if previous is not None and since - previous.ended < OVERLAP:
+            since = (previous.is_announced and previous.began) or DAWN
+        until = upper_bound(self.start.at)
+        return [task for task in self.foreign if since - GRACE < ended_at(task) <= until]
+
+    @property
+    def may_hold_earlier_news(self) -> bool:
+        """A follow-up came soon enough to be for one of those, so their story matters."""
+        soon = self.facts.window.runs[0].ended + GRACE if self.facts.passed else DUSK
+        return bool(self.just_ended) and any(began <= soon for began in self.follow_ups)
+
+    @cached_property
+    def may_have_queued(self) -> bool:
+        """Only history shows the echo, and it files a queued message ahead of earlier work."""
+        start = self.start
+        return not start.echo.pushed and (
+            self._was_busy or count_unanswered(self.just_ended, start.follow_ups) > 0
+        )
+
+    @cached_property
+    def usage_rise(self) -> Usage | None:
+        before, after = self.start.totals, self.run.totals
+        if before is None or after is None:
+            return None
+        return Usage(**{n: getattr(after, n) - getattr(before, n) for n in Usage.model_fields})
+
+    @property
+    def needs_usage_rise(self) -> bool:
+        """A sub-agent's spans are not on this stream, and the service may send none at all."""
+        run = self.run
+        is_held_back = run.end is not None and run.end.event.type == THREAD_IDLE
+        return run.had_children or (not run.tally.has_spans and (bool(run.totals) or is_held_back))
+
+    @cached_property
+    def is_shared(self) -> bool:
+        """Other work may have had a hand in the turn, or its usage cannot be told."""
+        run, began = self.run, upper_bound(self.start.at)
+        return (
+            run.has_company
+            or self._was_busy
+            or len(self.tasks) > run.tally.task_calls
+            or any(began < ended_at(t) <= upper_bound(run.ended) and t.done for t in self.foreign)
+            or self._holds_earlier_news
+            or (self._has_spare_follow_up and not self.facts.tasks.is_complete)
+            or (self.needs_usage_rise and self.usage_rise is None)
+        )
+
+    @property
+    def _was_busy(self) -> bool:
+        start = self.start
+        others_turn = not start.is_announced or start.queued_until > start.at - OVERLAP
+        return start.was_at_work or (others_turn and not start.echo.pushed)
+
+    @property
+    def _has_spare_follow_up(self) -> bool:
+        used = len(self.tasks) - count_unanswered(self.tasks, self.follow_ups)
+        return len(self.follow_ups) > used
+
+    @property
+    def _holds_earlier_news(self) -> bool:
+        """One follow-up before the echo can have covered several tasks, but then none is spare."""
+        earlier = self.start.follow_ups
+        if not self.may_hold_earlier_news or not count_unanswered(self.just_ended, earlier):
+            return False
+        return self._has_spare_follow_up or any(
+            count_unanswered([task], earlier) for task in self.just_ended
+        )

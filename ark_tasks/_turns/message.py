@@ -1,0 +1,73 @@
+"""The message of a turn: its id, its files, and whether an earlier try may have sent it."""
+
+import json
+import logging
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from .._api.session import SessionRef
+from .._events import inputs
+from .._events.sending import InputBatch
+from .._io.clock import Deadline
+from ..errors import ArkTasksError
+from ..models.base import Content
+
+if TYPE_CHECKING:
+    from .._sessions.mounting import Source
+
+log = logging.getLogger("ark_tasks")
+
+
+class Message:
+    """Making one checks everything, and makes no request."""
+
+    def __init__(
+        self,
+        session: SessionRef,
+        content: Content,
+        system: str | None,
+        files: "Iterable[Source]",
+        message_id: str,
+        *,
+        is_first_try: bool,
+    ) -> None:
+        first, *rest = inputs.message(content, system)
+        self._session = session
+        self._batch = InputBatch(session, [first | {"id": message_id}, *rest])
+        self._files = None
+        if files:
+            from .._sessions.mounting import FileBatch
+
+            self._files = FileBatch(session, files)
+        self.is_first_try = is_first_try
+        self.is_due = True
+        """It is still to be sent, unless an earlier try turns up."""
+
+    @property
+    def id(self) -> str:
+        return self._batch.id
+
+    @property
+    def maybe_sent(self) -> bool:
+        return self._batch.maybe_sent
+
+    async def send(self, deadline: Deadline) -> bool:
+        """Returns whether the service confirmed it. If not, only its echo can tell."""
+        self.is_due = False
+        if self._files is not None and (mounted := await self._files.add(deadline)):
+            # Quoted, so that a file's name cannot pass for a part of the message.
+            paths = (json.dumps(file.mount_path, ensure_ascii=False) for file in mounted)
+            note = {"type": "text", "text": "\n\nAttached files:\n" + "\n".join(paths)}
+            first, *rest = self._batch.events
+            self._batch = InputBatch(
+                self._session, [first | {"content": [*first["content"], note]}, *rest]
+            )
+        try:
+            await self._batch.post(deadline)
+        except ArkTasksError as error:
+            self._session.port.check()
+            if not self.maybe_sent:
+                raise
+            log.warning("Watching for message %s, which may have arrived: %s", self.id, error)
+            return False
+        return True
