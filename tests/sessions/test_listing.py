@@ -54,7 +54,7 @@ def test_a_bad_filter_is_refused_at_once(client, options):
 
 
 def test_a_refusal_or_a_strange_reply_is_not_an_empty_list(client, fake_ark):
-    fake_ark.reply_with({"sessions": []}, times=None)
+    fake_ark.reply_with({"sessions": []}, times=3)
     with pytest.raises(InvalidResponseError):
         list(client.list_sessions())
     fake_ark.fail(400, times=None)
