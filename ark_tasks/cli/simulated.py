@@ -1,6 +1,7 @@
 """The commands that run the fake service."""
 
 import os
+import re
 import runpy
 import threading
 from typing import TYPE_CHECKING, Annotated
@@ -15,26 +16,64 @@ if TYPE_CHECKING:
     from ..testing import FakeSession, Step
 
 
-def scripted_agent(text: str) -> "list[Step | str]":
-    """Starts a task for any message. The words "video" and "fail" choose which."""
-    from ..testing import StartTask
+_REASONING = (
+    "This may take longer than one step, so it belongs in a background task. "
+    "I will start it, say what happens next, and look at the result when it ends."
+)
+_PLAN = (
+    "I started it in the background. It runs in the session's sandbox, so it goes on even if you "
+    "disconnect. When it ends I will read its output, write the full log to a file that you can "
+    "download, and sum up the result here. Nothing is needed from you in the meantime."
+)
+_LOG = "test-log.txt"
 
-    video, fail = "video" in text.lower(), "fail" in text.lower().split()
+
+def scripted_agent(text: str) -> "list[Step | str]":
+    """Starts a task for any message. Words in the message choose which, and what comes first."""
+    from ..testing import AskConfirmation
+
+    request, _, attached = text.partition("\n\nAttached files:\n")
+    steps: list[Step | str] = []
+    if attached:
+        steps.append(f"I have your files: {', '.join(attached.splitlines())}.")
+    if re.search(r"\b(delete|confirm)\b", request, re.IGNORECASE):
+        arguments = {"command": "rm -rf build/ .cache/", "description": "Remove old build files"}
+        denied = ["You did not allow that, so I left everything as it was."]
+        steps.append(AskConfirmation("bash", input=arguments, if_denied=denied))
+    return steps + _background_work(request)
+
+
+def _background_work(request: str) -> "list[Step | str]":
+    from ..testing import Deliver, Say, StartTask
+
+    video, fail = "video" in request.lower(), "fail" in request.lower().split()
+    passed: list[Step | str] = [
+        Deliver(_LOG, b"128 passed in 2.00s\n"),
+        f"All 128 pass. The log is /mnt/session/outputs/{_LOG}.",
+    ]
     task = StartTask(
         "video_generate" if video else "bash",
         states=[("queued", 0.3), ("running", 2), "failed" if fail else "succeeded"],
         exit_code=None if video else int(fail),
         output="Saved the video." if video else "3 failed" if fail else "128 passed",
-        description=text[:80],
+        description=request[:80],
         video=bytes(2_000_000) if video else None,
         on_cancel="refuse" if video else "accept",
-        then=["The task failed." if fail else "The video is ready." if video else "All 128 pass."],
+        then=["The task failed."] if fail else ["The video is ready."] if video else passed,
     )
-    return [task, "I started it in the background."]
+    reply = "I started it in the background." if video or fail else _PLAN
+    return [task, Say(reply, thinking=_REASONING)]
 
 
 def _environment(base_url: str, session_id: str) -> dict[str, str]:
-    return {"ARK_BASE_URL": base_url, "SESSION_ID": session_id, "ARK_API_KEY": "fake-key"}
+    """The fake takes any key, agent and environment."""
+    return {
+        "ARK_BASE_URL": base_url,
+        "SESSION_ID": session_id,
+        "ARK_API_KEY": "fake-key",
+        "AGENT_ID": "agent-fake",
+        "ENVIRONMENT_ID": "env-fake",
+    }
 
 
 def fake_server(
@@ -51,10 +90,12 @@ def fake_server(
     with explained(), fake.serve(port, speed=speed) as base_url:
         try:
             tell("This is a simulation of Ark. Any key works. Stop it with Ctrl-C.")
+            variables = _environment(base_url, session.id)
             if as_json:
-                say_json({"base_url": base_url, "session_id": session.id})
+                ids = {name.lower(): variables[name] for name in variables if name.endswith("_ID")}
+                say_json({"base_url": base_url} | ids)
             else:
-                for name, value in _environment(base_url, session.id).items():
+                for name, value in variables.items():
                     say(f"export {name}={value}")
             while not threading.Event().wait(1):
                 fake.requests.clear()  # Nobody asserts on them here, and they would pile up.
