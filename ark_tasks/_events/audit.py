@@ -1,96 +1,155 @@
-"""An audit: one reading of history, from the floor to the present.
+"""Audits: readings of history, from the floor to the present. Only they raise the floor."""
 
-The floor rises only here. After each page it is the lesser of the newest stamp shown and the
-server's time at the audit's start less `lag`; then less the overlap. The first bound holds if
-history stores events in order, however late. The second holds if it stores each within `lag`.
-"""
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 
-from .._api.pacing import Place
+from .._api.pacing import Place, Urgency
 from .._api.paging import Walk
-from .._api.requester import Params
 from .._api.server_time import DAWN, ServerClock, ServerTime, upper_bound
 from .._api.session import SessionRef
-from .._io.clock import Deadline
+from .._io.clock import Deadline, Wakeup
 from ..models.base import Page
 from ..models.events import Event
-from .history import MAX_PAGE, History, rfc3339
+from .history import History, rfc3339
 from .stamps import MARGIN, OVERLAP, first_stamp, is_under
+from .subscription import Source
+
+log = logging.getLogger("ark_tasks")
 
 _QUEUED_TYPES = ["user.message", "system.message"]
 
 
-class Audit:
-    """Gives history in pages, oldest first. A step that fails can be repeated.
-
-    A `thorough` audit first looks for messages that were filed under the floor, waited in the
-    queue, and are stamped above it. Only such an audit is complete, so only it raises the floor.
+def floor_after(newest_shown: ServerTime, began: ServerTime, lag: float) -> ServerTime:
+    """The first bound holds if history stores events in order, however late. The second holds if
+    it stores each within `lag`. So nothing under the lesser can be missing.
     """
+    return min(newest_shown, began - lag) - OVERLAP
+
+
+@dataclass
+class Audit:
+    """One reading of history.
+
+    A `thorough` one also looks for messages that were filed under the floor, waited in the queue,
+    and are stamped above it. Only such an audit is complete, so only it raises the floor.
+    """
+
+    started: float
+    thorough: bool
+    pages: Walk[Event, str]
+    filed_under: Walk[Event, str] | None
+    """The messages, newest first, until one is found that did not wait."""
+    waited: list[Event] = field(default_factory=list)
+    newest: ServerTime = DAWN
+    done: bool = False
+
+
+class Auditor:
+    """Gives history in pages, oldest first. A step that fails can be repeated."""
 
     def __init__(
         self,
         session: SessionRef,
+        source: Source,
         clock: ServerClock,
-        floor: ServerTime,
-        lag: float,
+        wakeup: Wakeup,
+        gives_way: Callable[[], bool],
         deadline: Deadline,
-        place: Place,
-        *,
-        thorough: bool,
     ) -> None:
         self._session = session
         self._clock = clock
-        self._lag = lag
-        self._deadline = deadline
-        self.place = place
-        self.thorough = thorough
-        self.started = session.port.now()
-        self.floor = floor
-        self.newest = DAWN
-        self.done = False
-        self._walk = Walk(self._fetch, restart=lambda: self.floor)
-        self._begin_at_floor()
-        self._waited: list[Event] = []
+        self._place = Place(Urgency.AUDIT, wakeup, gives_way)
+        self._query = partial(
+            History,
+            session,
+            deadline=deadline,
+            place=self._place,
+            clock=clock,
+            path=source.history_path,
+        )
+        self._from, self._history = DAWN, self._query({})
+        self._unstored: tuple[float, ServerTime] | None = None  # A live event: when, and its stamp.
+        self.lag = source.lag
+        self.floor = DAWN
+        self.has_risen = False
+        self.audit: Audit | None = None
+        """The one under way."""
+        self.audited_at = -math.inf
+
+    @property
+    def is_trailing(self) -> bool:
+        """The last audit did not show an event that had come live."""
+        return self._unstored is not None
+
+    def note_live(self, stamp: ServerTime) -> None:
+        self._clock.note_stamp(stamp, now := self._session.port.now())
+        self._unstored = self._unstored or (now, stamp)
+
+    def begin(self, *, thorough: bool) -> Audit:
         # It is not known whether the time filter reads the filing time or the stamp. If the first,
         # this bound finds the messages that waited. If the second, the main query has them.
-        filed_under = {"order": "desc", "types": _QUEUED_TYPES, "created_at[lt]": rfc3339(floor)}
-        self._queue_walk = self._query(filed_under, 2).walk() if thorough and floor > DAWN else None
+        params = {"order": "desc", "types": _QUEUED_TYPES, "created_at[lt]": rfc3339(self.floor)}
+        filed_under = (
+            self._query(params, first=2).walk() if thorough and self.floor > DAWN else None
+        )
+        pages = Walk(self._fetch, restart=lambda: self.floor)
+        self._query_from_floor()
+        self.audit = Audit(self._session.port.now(), thorough, pages, filed_under)
+        return self.audit
 
-    async def next_page(self) -> list[Event]:
-        while self._queue_walk is not None:
-            messages = (await self._queue_walk.next_page()).items
-            self._waited[:0] = [message for message in messages[::-1] if message.processed_at]
+    async def next_page(self, audit: Audit, urgency: Urgency) -> list[Event]:
+        self._place.urgency = urgency
+        while audit.filed_under is not None:
+            messages = (await audit.filed_under.next_page()).items
+            audit.waited[:0] = [message for message in messages[::-1] if message.processed_at]
             # The queue is taken in order, so all messages before an old one are old too.
-            if self._queue_walk.done or any(is_under(m, self.floor) for m in messages):
-                self._queue_walk = None
-        page = (await self._walk.next_page()).items
-        if (newest := first_stamp(reversed(page))) is not None:
-            self.newest = newest
-            self._clock.note_stamp(newest, self._session.port.now())
-        began = self._clock.server_time(self.started)
-        if self.thorough:
-            self.floor = max(self.floor, min(self.newest, began - self._lag) - OVERLAP)
-        # What is far newer than our start comes live. Chasing it here might never end.
-        self.done = self._walk.done or self.newest > began + self._lag + OVERLAP
-        if self._waited:
+            if audit.filed_under.done or any(is_under(m, self.floor) for m in messages):
+                audit.filed_under = None
+        page = (await audit.pages.next_page()).items
+        self._note_page(audit, first_stamp(reversed(page)))
+        if audit.waited:
             listed = {event.id for event in page}
-            page[:0], self._waited = [m for m in self._waited if m.id not in listed], []
-        if self._from == DAWN:
-            return page
-        return [event for event in page if not is_under(event, self._from)]
+            page[:0], audit.waited = [m for m in audit.waited if m.id not in listed], []
+        return page if self._from == DAWN else [e for e in page if not is_under(e, self._from)]
+
+    def _note_page(self, audit: Audit, newest: ServerTime | None) -> None:
+        if newest is not None:
+            audit.newest = newest
+            self._clock.note_stamp(newest, self._session.port.now())
+        began = self._clock.server_time(audit.started)
+        if audit.thorough and (floor := floor_after(audit.newest, began, self.lag)) > self.floor:
+            self.floor, self.has_risen = floor, True
+        # What is far newer than our start comes live. Chasing it here might never end.
+        audit.done = audit.pages.done or audit.newest > began + self.lag + OVERLAP
+        if audit.done:
+            self.audit = None
+            if audit.thorough:
+                self.audited_at = audit.started
+                self._compare_with_live(audit)
+
+    def _compare_with_live(self, audit: Audit) -> None:
+        if self._unstored is None or audit.newest >= self._unstored[1]:
+            self._unstored = None
+        elif (seconds := audit.started - self._unstored[0]) > self.lag:
+            log.warning(
+                "Session %s: history trails the stream by over %.0f s, which is more than "
+                "history_lag. Nothing is lost while it stores events in order.",
+                self._session.id,
+                seconds,
+            )
 
     async def _fetch(self, token: str | None) -> Page[Event, str]:
         if token is None and self._from != self.floor:  # After a stale token.
-            self._begin_at_floor()
+            self._query_from_floor()
         return await self._history.fetch(token)
 
-    def _begin_at_floor(self) -> None:
+    def _query_from_floor(self) -> None:
         self._from = self.floor
         bound = rfc3339(self.floor - MARGIN) if self.floor > DAWN + MARGIN else None
-        self._history = self._query({"order": "asc", "created_at[gte]": bound}, MAX_PAGE)
-
-    def _query(self, params: Params, first: int) -> History:
-        session, deadline = self._session, self._deadline
-        return History(session, params, deadline, first=first, place=self.place, clock=self._clock)
+        self._history = self._query({"order": "asc", "created_at[gte]": bound})
 
 
 async def read_present(

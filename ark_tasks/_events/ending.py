@@ -5,6 +5,7 @@ So a stream is complete only after an audit that began `lag` after the ending an
 """
 
 import math
+from collections.abc import Callable
 
 from .._api.backoff import Backoff
 from .._api.outage import GIVE_UP
@@ -18,8 +19,11 @@ DELETED = "session.deleted"
 
 
 class Ending:
-    def __init__(self, clock: ServerClock, lag: float) -> None:
-        self._clock = clock
+    def __init__(
+        self, clock: ServerClock, lag: float, ask_for_audit: Callable[[float], None]
+    ) -> None:
+        self.clock = clock
+        self._ask_for_audit = ask_for_audit
         self._lag = lag
         self._learnt_at = math.inf
         self._not_before = DAWN  # The latest sign of life, and so the ending if there is one.
@@ -34,14 +38,14 @@ class Ending:
 
     def note_status(self, info: SessionInfo, now: float) -> None:
         if info.ended:
-            self._learnt_at = min(self._learnt_at, now)
+            self._learn(now)
             self._awaits_event |= info.status == SessionStatus.TERMINATED  # A failure has none.
             moments = [server_time_of(at) for at in (info.updated_at, info.archived_at) if at]
-            self._not_before = max(self._not_before, *moments or [self._clock.server_time(now)])
+            self._not_before = max(self._not_before, *moments or [self.clock.server_time(now)])
 
     def note_events(self, events: list[Event], now: float, *, stored: bool) -> None:
         for event in [event for event in events if event.type in (TERMINATED, DELETED)]:
-            self._learnt_at = min(self._learnt_at, now)
+            self._learn(now)
             self._not_before = max(self._not_before, stamp_of(event) or DAWN)
             self._awaits_event = True
             self._is_stored |= stored
@@ -49,16 +53,19 @@ class Ending:
         if stored:
             self._not_before = max(self._not_before, first_stamp(reversed(events)) or DAWN)
 
-    def note_audit(self, started: float, now: float, *, trailing: bool) -> float:
-        """Note a thorough audit, and return when to make the next.
-
-        `trailing` says that history still lacks events which came live.
-        """
+    def note_audit(self, started: float, now: float, *, trailing: bool) -> None:
+        """Note a thorough audit. `trailing` says that history lacks events which came live."""
         if not self.is_known:
-            return math.inf
-        ended_by = min(self._learnt_at, self._clock.our_time(self._not_before))
+            return
+        ended_by = min(self._learnt_at, self.clock.our_time(self._not_before))
         reached = self._is_stored or not (self._awaits_event or trailing)
         whole_at = ended_by + (self._lag if reached else max(self._lag, GIVE_UP))
         self.is_complete |= started >= whole_at
         self._looks.postpone(now)
-        return math.inf if self.is_complete else min(self._looks.due, whole_at)
+        if not self.is_complete:
+            self._ask_for_audit(min(self._looks.due, whole_at))
+
+    def _learn(self, now: float) -> None:
+        if not self.is_known:
+            self._learnt_at = now
+            self._ask_for_audit(now)

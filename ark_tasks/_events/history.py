@@ -48,9 +48,10 @@ class History:
         first: int = MAX_PAGE,
         place: Place | None = None,
         clock: ServerClock | None = None,
+        path: str | None = None,
     ) -> None:
         self._session = session
-        self._path = f"{session.path}/events"
+        self._path = path or f"{session.path}/events"
         self._params = params
         self._deadline = deadline
         self._limit = limit

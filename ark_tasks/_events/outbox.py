@@ -5,8 +5,8 @@ from collections import deque
 from .._api.server_time import DAWN
 from ..models.checkpoint import Checkpoint
 from ..models.events import Event
+from .batch import Batch
 from .drafts import PREVIEW_TYPES, Drafts
-from .follower import Batch
 from .ledger import Ledger
 from .stamps import OVERLAP, first_stamp, stamp_of
 

@@ -39,7 +39,7 @@ class Schedule:
         self._bridging.reset()
 
     def ask(self, when: float) -> None:
-        """Have a thorough audit begin at this time."""
+        """Have a thorough audit begin at this time or later."""
         self._asked_at = min(self._asked_at, when)
 
     def note_events(self, now: float) -> None:
@@ -54,7 +54,8 @@ class Schedule:
 
     def is_urgent(self, now: float, *, holding: bool) -> bool:
         """Someone waits for it: the first audit after a gap, one for held events, one asked for."""
-        return self.gap_until in self._planned or holding or now >= self._asked_at
+        is_bridge = holding and not self.is_bridged
+        return self.gap_until in self._planned or is_bridge or now >= self._asked_at
 
     def finished(self, started: float, now: float, *, thorough: bool, holding: bool) -> None:
         """Note an audit that was read to its end."""

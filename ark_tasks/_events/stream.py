@@ -18,9 +18,10 @@ from ..models.events import Event
 from ..models.previews import StreamNotice
 from .audit import read_present
 from .drafts import Drafts
-from .follower import Follower, Source
+from .follower import Follower
 from .ledger import Ledger
 from .outbox import Outbox
+from .subscription import Source
 
 
 class Stream:

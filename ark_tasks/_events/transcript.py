@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..models.events import Event
+from .batch import Batch
 from .drafts import PREVIEW_TYPES
-from .follower import Batch
 from .merging import merge
 from .stamps import is_input, key_of
 

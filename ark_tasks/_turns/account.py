@@ -10,7 +10,8 @@ from .._api.server_time import DAWN, DUSK, ServerTime, server_time_of, upper_bou
 from .._events.stamps import OVERLAP
 from ..models.events import Usage
 from ..models.tasks import Task
-from .facts import Facts
+from ..models.turns import TurnOutcome
+from .facts import Done, Facts
 from .window import THREAD_IDLE, Run, Start
 
 GRACE = 15.0
@@ -51,6 +52,26 @@ class Account:
             run = replace(run, ended=DUSK, stop=len(window.places), tally=window.requests.tally())
             run.has_company = window.has_company
         return cls(facts, start, run, later[0] if later else Run())
+
+    def verdict(self, outcome: TurnOutcome) -> Done:
+        rise = self.usage_rise if self.needs_usage_rise else None
+        is_pending = outcome is TurnOutcome.REQUIRES_ACTION
+        pending = self.facts.pending_calls(self.run) if is_pending else []
+        return Done(outcome, self.run.stop, self.tasks, self.is_shared, rise, pending)
+
+    @property
+    def is_overtaken(self) -> bool:
+        """Another run has begun since."""
+        return self.after.began is not None
+
+    @property
+    def awaits_tasks(self) -> bool:
+        is_normal = self.run.outcome is TurnOutcome.END_TURN
+        return self.facts.wait_for_tasks and is_normal and self.run.tally.task_calls > 0
+
+    @property
+    def may_lack_tasks(self) -> bool:
+        return len(self.tasks) < self.run.tally.task_calls
 
     @cached_property
     def tasks(self) -> list[Task]:
@@ -95,12 +116,33 @@ class Account:
         return upper_bound(self.run.tally.last_request_at) >= self.last_ending
 
     @property
-    def is_balanced(self) -> bool:
-        """The counts leave no room for a message or a call that we did not see.
+    def may_be_followed_up_next(self) -> bool:
+        """Whether the run that has begun after this one may bring news of our tasks."""
+        began, run = self.after.began or DAWN, self.run
+        # Notices wait while the agent works, but not through a run that began after they were due.
+        has_waited = (run.began or DAWN) <= self.last_ending + GRACE
+        is_late = began > max(self.last_ending, run.ended if has_waited else DAWN) + GRACE
+        if not self.tasks or self.after.cause == "input":
+            return not (self.is_answered or (is_late and self.is_followed_up))
+        is_explained = any(began - GRACE <= ended_at(t) <= upper_bound(began) for t in self.foreign)
+        return not (is_late and is_explained)
 
-        With several tasks they prove nothing, since one follow-up can cover two.
+    @property
+    def looks_whole(self) -> bool:
+        """Nothing in the events or their counts leaves room for one that we did not see.
+
+        With several tasks the counts prove nothing, since one follow-up can cover two.
         """
-        return len(self.follow_ups) == len(self.tasks) <= min(self.run.tally.task_calls, 1)
+        run, tally, start = self.run, self.run.tally, self.start
+        return (
+            run.stop_reason is not None
+            and tally.is_tidy
+            and tally.open_calls <= set(run.awaited_calls)
+            and (not tally.owes_reply or bool(tally.open_calls))
+            and (tally.has_spans or run.totals is not None)
+            and (start.is_announced or start.was_at_work)
+            and tally.follow_ups <= len(self.tasks) <= min(tally.task_calls, 1)
+        )
 
     @cached_property
     def just_ended(self) -> list[Task]:

@@ -12,9 +12,9 @@ from .._api.paging import Walk
 from .._api.session import SessionRef
 from .._events import history, inputs
 from .._events.drafts import Previews, previewed_types
-from .._events.follower import Source
 from .._events.sending import AnswerBook, Answers, InputBatch
 from .._events.stream import Stream
+from .._events.subscription import Source
 from .._tasks.shared_poll import SharedPolls
 from .._tools.answering import Answerer
 from .._tools.tool import Tool
@@ -119,10 +119,11 @@ class Conversation:
         self, previews: Previews, stall_timeout: float, lag: float, *, routine: bool
     ) -> Source:
         return Source(
-            f"{self._session.path}/events/stream",
-            previewed_types(previews),
-            lambda deadline: self._session.info(deadline, once=True),
-            check_seconds("stall_timeout", stall_timeout),
-            check_seconds("history_lag", lag, zero=True),
-            routine,
+            stream_path=f"{self._session.path}/events/stream",
+            history_path=f"{self._session.path}/events",
+            read_status=lambda deadline: self._session.info(deadline, once=True),
+            previews=previewed_types(previews),
+            stall_timeout=check_seconds("stall_timeout", stall_timeout),
+            lag=check_seconds("history_lag", lag, zero=True),
+            routine=routine,
         )

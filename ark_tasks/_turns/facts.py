@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .._api.server_time import ServerClock
-from .._events.follower import Coverage
+from .._events.batch import Coverage
 from .._events.stamps import stamp_of
 from .._events.transcript import Entry, Moment
-from ..models.calls import ToolCall
+from ..models.calls import ToolCall, tool_call_of
 from ..models.events import Usage
 from ..models.sessions import SessionStatus
 from ..models.tasks import Task
 from ..models.turns import TurnOutcome
-from .window import Window
+from .window import Run, Window
 
 NEVER_READ = Moment(-math.inf)
 
@@ -87,6 +87,20 @@ class Facts:
 
     def is_after(self, read: Moment, entry: Entry) -> bool:
         return read > entry.seen or read.time > self.time_of(entry)
+
+    def open_calls(self, run: Run) -> list[str]:
+        """Those that await anyone's answer."""
+        listed = run.awaited_calls if run.outcome is TurnOutcome.REQUIRES_ACTION else []
+        return [
+            name for name in listed if not (name in self.window.answered or self.is_answered(name))
+        ]
+
+    def pending_calls(self, run: Run) -> list[str]:
+        """The open calls that are not for a self-hosted worker."""
+        calls = self.window.calls
+        return [
+            name for name in self.open_calls(run) if name not in calls or tool_call_of(calls[name])
+        ]
 
 
 @dataclass(frozen=True)

@@ -138,6 +138,7 @@ class TurnLoop:
                 await reader.read_earlier()
             case Answer(calls):
                 await self._answerer.send(calls, self._deadline)
+                reader.note_life()
             case GoOn():
                 self._facts.passed += 1
                 self._narrate()

@@ -9,10 +9,11 @@ from .._api.server_time import DAWN, DUSK, ServerTime
 from .._api.session import SessionRef
 from .._events.audit import read_present
 from .._events.ending import DELETED
-from .._events.follower import Follower, Source
+from .._events.follower import Follower
 from .._events.history import History, find_input, rfc3339
 from .._events.ledger import Ledger
 from .._events.stamps import OVERLAP, first_stamp, stamp_of
+from .._events.subscription import Source
 from .._events.transcript import Transcript
 from .._io.clock import Deadline
 from .._tools.answering import Answerer
@@ -81,8 +82,14 @@ class FactReader:
     def note_sent(self, message_id: str, *, accepted: bool) -> None:
         facts = self.facts
         facts.began, facts.is_accepted, facts.is_reattached = self._port.now(), accepted, False
-        facts.status = replace(facts.status, since=math.inf)
+        self.note_life()
         self._rebuild(message_id)
+
+    def note_life(self) -> None:
+        """An event came or an input left, so the time for which the status has stood starts over."""
+        self.facts.last_event_at = self._port.now()
+        if not self.facts.status.has_ended:
+            self.facts.status = replace(self.facts.status, since=math.inf)
 
     async def listen(self, until: float) -> list[Event]:
         """Take one step of the stream, and return its previews and new events."""
@@ -100,10 +107,8 @@ class FactReader:
         revision, count = transcript.revision, len(transcript.entries)
         news = transcript.add(batch, now, after_gap=facts.coverage.gap_until > -math.inf)
         if len(transcript.entries) > count:
-            facts.last_event_at = now
+            self.note_life()
             facts.is_gone |= any(event.type == DELETED for event in news)
-            if not facts.status.has_ended:
-                facts.status = replace(facts.status, since=math.inf)
         if transcript.revision != revision:
             self._rebuild(facts.window.message_id)
         else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from .._api.arguments import check_timeout
 from .._api.session import SessionRef
 from .._events.drafts import Drafts
-from .._events.follower import Source
+from .._events.subscription import Source
 from .._io.clock import Expired
 from .._tasks.shared_poll import SharedPolls
 from .._tools.answering import Answerer

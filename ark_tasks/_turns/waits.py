@@ -3,7 +3,7 @@
 import math
 
 from .._api.outage import GIVE_UP
-from .._events.follower import QUIET
+from .._events.subscription import QUIET
 from .._events.transcript import Entry
 from ..models.sessions import SessionStatus
 from .facts import Facts, Listen, Read, ReadHistory, ReadStatus, ReadTasks
@@ -12,6 +12,8 @@ from .window import Run
 Wish = tuple[float, Read | None]
 """When to make a read. With `None`, when to think again."""
 
+SAME_BURST = 1.0
+"""Seconds within which events come that the service sends together."""
 _SLOWEST_CHECK = 120.0
 _HINT_SPACING = 0.25
 
@@ -61,6 +63,16 @@ def history_until(facts: Facts, time: float) -> Wish:
     return min(due, sure_at if last < sure_at else math.inf), ReadHistory()
 
 
+def await_history(facts: Facts, now: float, time: float) -> Read | Listen:
+    return wait(facts, now, "history", history_until(facts, time))
+
+
+def await_worker(facts: Facts, now: float) -> Read | Listen:
+    """The status is `idle` meanwhile, and that may last for days."""
+    audit = with_each_check(facts, facts.coverage.audited_at, ReadHistory())
+    return wait(facts, now, "a self-hosted worker", audit)
+
+
 def is_stored(facts: Facts, entry: Entry) -> bool:
     """History has come as far as an event. One that it never shows must not hang the turn."""
     return entry.stored or facts.coverage.audited_at >= facts.time_of(entry) + GIVE_UP
@@ -80,7 +92,7 @@ def until_lasted(facts: Facts, since: float) -> tuple[Wish, ...]:
     )
 
 
-def until_quiet(facts: Facts, now: float, run: Run, time: float) -> Read | Listen | None:
+def await_quiet(facts: Facts, now: float, run: Run, time: float) -> Read | Listen | None:
     """`None` once it is sure that we have every event from the end of `run` up to `time`.
 
     Silence proves nothing, since the stream may be stalled.
@@ -100,3 +112,9 @@ def until_quiet(facts: Facts, now: float, run: Run, time: float) -> Read | Liste
     if not coverage.covers(coverage.gap_until):
         audit = history_until(facts, time)
     return wait(facts, now, "proof that nothing followed", check, audit)
+
+
+def await_no_answer(facts: Facts, now: float, run: Run, end: Entry) -> Read | Listen | None:
+    """If only history shows that calls are open, it may not yet show that someone has answered."""
+    time = max(facts.began, facts.time_of(end))
+    return None if end.pushed else await_quiet(facts, now, run, time)

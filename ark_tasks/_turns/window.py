@@ -192,7 +192,7 @@ class Window:
         if entry.event.type == IDLE and self.runs[-1].began is None and len(self.runs) > 1:
             self.runs.pop()  # The session's idle event completes the main thread's.
         run = self.runs[-1]
-        self._begin_run(index, "input" if entry.event.type in (TERMINATED, DELETED) else None)
+        self._begin_run(index, "input" if entry.event.type in (TERMINATED, DELETED) else "wake-up")
         if run.end is None or run.end.event.type != INTERRUPT:
             run.end = entry
         run.ended, run.stop, run.tally = self._time, index + 1, self.requests.tally()

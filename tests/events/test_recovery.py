@@ -1,6 +1,5 @@
 import asyncio
 import gc
-import math
 import sys
 
 import pytest
@@ -35,7 +34,6 @@ def without_routine_audits(monkeypatch):
 
 def finish_at_once(ending):
     ending.is_complete = ending.is_known
-    return math.inf
 
 
 def without_bridge(monkeypatch):
@@ -45,11 +43,11 @@ def without_bridge(monkeypatch):
 
 def without_the_newest_stamp(monkeypatch):
     """The floor follows the server's clock alone, however far history trails."""
-    monkeypatch.setattr(audit, "min", lambda newest, by_clock: by_clock, raising=False)
+    monkeypatch.setattr(audit, "floor_after", lambda newest, began, lag: began - lag - 5)
 
 
 def without_the_lag(monkeypatch):
-    monkeypatch.setattr(audit, "min", lambda newest, by_clock: newest, raising=False)
+    monkeypatch.setattr(audit, "floor_after", lambda newest, began, lag: newest - 5)
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,8 @@ class World:
         ending = rng.choice(["succeeded", "failed"])
         stages = [("running", seconds), *rng.choice([[], [], [("unknown", 8)]]), ending]
         more = [self._task(name, depth + 1)] if depth < 2 and rng.random() < 0.2 else []
-        return StartTask(states=stages, output=name, then=[*more, f"report {depth} for {name}"])
+        report = [] if rng.random() < 0.05 else [*more, f"report {depth} for {name}"]
+        return StartTask(states=stages, output=name, then=report)
 
     def _client_call(self):
         return self.rng.choice(
