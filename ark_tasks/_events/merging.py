@@ -2,7 +2,7 @@
 
 from .._api.server_time import ServerTime
 from ..models.events import Event
-from .stamps import is_input, key_of, stamp_of
+from .stamps import OVERLAP, is_input, key_of, stamp_of
 
 
 def merge(history: list[Event], live: list[Event]) -> tuple[list[Event], int]:
@@ -41,7 +41,11 @@ def _before(
     for index in range(start, len(live)):
         if (other := stamp_of(live[index])) is None:
             continue
-        if not (other <= stamp if index in passed else other < stamp and not queued):
+        if is_input(live[index]):  # Its own stamp can be off, so it keeps close to what it follows.
+            is_before = other - OVERLAP <= stamp and (index in passed or not queued)
+        else:
+            is_before = other < stamp and not queued
+        if not is_before:
             break
         end = index + 1
     return end

@@ -156,9 +156,8 @@ class Account:
 
     @property
     def may_hold_earlier_news(self) -> bool:
-        """A follow-up came soon enough to be for one of those, so their story matters."""
-        soon = self.facts.window.runs[0].ended + GRACE if self.facts.passed else DUSK
-        return bool(self.just_ended) and any(began <= soon for began in self.follow_ups)
+        """The agent takes news between steps or as a follow-up, and this turn had room for it."""
+        return bool(self.just_ended) and bool(self.run.tally.task_calls or self.follow_ups)
 
     @cached_property
     def may_have_queued(self) -> bool:

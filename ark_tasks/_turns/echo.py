@@ -14,6 +14,7 @@ from .waits import (
     await_worker,
     has_lasted,
     history_until,
+    is_stored,
     once,
     until_lasted,
     wait,
@@ -62,7 +63,11 @@ def _if_blocked(facts: Facts, last: Run, end: Entry, now: float) -> Step | None:
         return (
             Done(TurnOutcome.TERMINATED) if end.stored else await_history(facts, now, facts.began)
         )
-    if pending := facts.pending_calls(last):
-        blocked = Done(TurnOutcome.REQUIRES_ACTION, shared=True, pending=pending)
-        return await_no_answer(facts, now, last, end) or blocked
-    return await_worker(facts, now) if facts.open_calls(last) else None
+    if not (pending := facts.pending_calls(last)):
+        return await_worker(facts, now) if facts.open_calls(last) else None
+    # The calls may be our own, if the echo is only missing.
+    gap_until = min(facts.coverage.gap_until, facts.time_of(end))
+    if not (is_stored(facts, end) and facts.coverage.covers(gap_until)):
+        return await_history(facts, now, facts.time_of(end))
+    blocked = Done(TurnOutcome.REQUIRES_ACTION, shared=True, pending=pending)
+    return await_no_answer(facts, now, last, end) or blocked

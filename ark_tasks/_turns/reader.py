@@ -86,7 +86,7 @@ class FactReader:
         self._rebuild(message_id)
 
     def note_life(self) -> None:
-        """An event came or an input left, so the time for which the status has stood starts over."""
+        """An event came or an input left, so the status must stand afresh to prove anything."""
         self.facts.last_event_at = self._port.now()
         if not self.facts.status.has_ended:
             self.facts.status = replace(self.facts.status, since=math.inf)

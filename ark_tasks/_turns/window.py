@@ -192,6 +192,8 @@ class Window:
         if entry.event.type == IDLE and self.runs[-1].began is None and len(self.runs) > 1:
             self.runs.pop()  # The session's idle event completes the main thread's.
         run = self.runs[-1]
+        if run.began is not None and run.cause is None and not self._had_children:
+            self.requests.follow_ups.append(run.began)  # With no spans, a silent one shows no more.
         self._begin_run(index, "input" if entry.event.type in (TERMINATED, DELETED) else "wake-up")
         if run.end is None or run.end.event.type != INTERRUPT:
             run.end = entry
