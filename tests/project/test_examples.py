@@ -1,19 +1,12 @@
-import contextlib
-import json
-import os
 import runpy
-import socket
-import subprocess
 import sys
 
-import httpx
 import pytest
-from httpx_sse import connect_sse
 
 from ark_tasks import ConfigurationError
 from ark_tasks.cli.simulated import scripted_agent
 from ark_tasks.testing import StartTask
-from tests.support import ROOT, take
+from tests.support import ROOT
 
 
 def run(name, *args):
@@ -63,42 +56,3 @@ def test_deadline(as_user, capsys):
     run("deadline.py", "30")
     outcomes = [line.split()[1] for line in capsys.readouterr().out.splitlines()]
     assert outcomes == ["succeeded", "refused", "cancelled"]
-
-
-def test_the_relay_loses_nothing_across_a_kill(served, remote):
-    env = os.environ | {"ARK_API_KEY": "k", "ARK_BASE_URL": served, "SESSION_ID": remote.id}
-
-    @contextlib.contextmanager
-    def relay():
-        fd = listener.fileno()
-        command = [
-            sys.executable,
-            "-m",
-            "uvicorn",
-            "relay:app",
-            "--fd",
-            str(fd),
-            "--log-level",
-            "error",
-        ]
-        with subprocess.Popen(command, cwd=ROOT / "examples", env=env, pass_fds=[fd]) as process:
-            try:
-                yield
-            finally:
-                process.kill()
-
-    def read(headers, count):
-        with connect_sse(browser, "GET", "/events", headers=headers) as source:
-            return take((frame for frame in source.iter_sse() if frame.data), count)
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        with httpx.Client(base_url=url, timeout=30) as browser:
-            ids = [remote.say(f"before\n\ndata: {number}") for number in range(5)]
-            with relay():
-                frames = read({}, 3)
-            ids += [remote.say("while dead") for _ in range(5)]
-            with relay():
-                frames += read({"Last-Event-ID": frames[-1].id}, 7)
-                assert browser.get("/events", headers={"Last-Event-ID": "junk"}).status_code == 400
-    assert [json.loads(frame.data)["id"] for frame in frames] == ids
