@@ -151,7 +151,7 @@ class Pacer:
             if self.is_throttled:
                 self._rate_allows_at = now + 1 / self._rate
             if cap and not own:
-                self._cap_allows_at = now + 60 / cap
+                self._cap_allows_at = now + 61 / cap  # A request can be a second late in leaving.
             return None
 
     def _leave(self, ticket: tuple[float, int, Wakeup]) -> None:

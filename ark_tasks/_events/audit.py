@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -71,7 +72,8 @@ class Auditor:
             path=source.history_path,
         )
         self._from, self._history = DAWN, self._query({})
-        self._unstored: tuple[float, ServerTime] | None = None  # A live event: when, and its stamp.
+        # Live events that history has yet to show, about one a second: when, and with what stamp.
+        self._unstored: deque[tuple[float, ServerTime]] = deque(maxlen=600)
         self.lag = source.lag
         self.floor = DAWN
         self.has_risen = False
@@ -82,11 +84,12 @@ class Auditor:
     @property
     def is_trailing(self) -> bool:
         """The last audit did not show an event that had come live."""
-        return self._unstored is not None
+        return bool(self._unstored)
 
     def note_live(self, stamp: ServerTime) -> None:
         self._clock.note_stamp(stamp, now := self._session.port.now())
-        self._unstored = self._unstored or (now, stamp)
+        if not self._unstored or now >= self._unstored[-1][0] + 1:
+            self._unstored.append((now, stamp))
 
     def begin(self, *, thorough: bool) -> Audit:
         # It is not known whether the time filter reads the filing time or the stamp. If the first,
@@ -131,9 +134,9 @@ class Auditor:
                 self._compare_with_live(audit)
 
     def _compare_with_live(self, audit: Audit) -> None:
-        if self._unstored is None or audit.newest >= self._unstored[1]:
-            self._unstored = None
-        elif (seconds := audit.started - self._unstored[0]) > self.lag:
+        while self._unstored and self._unstored[0][1] <= audit.newest:
+            self._unstored.popleft()
+        if self._unstored and (seconds := audit.started - self._unstored[0][0]) > self.lag:
             log.warning(
                 "Session %s: history trails the stream by over %.0f s, which is more than "
                 "history_lag. Nothing is lost while it stores events in order.",
