@@ -172,6 +172,13 @@ async def _with_link(session: SessionRef, given: OutputFile | str) -> OutputFile
     reply = await session.requester.call("GET", path, headers=lifetime)
     file = parse(OutputFile.model_validate_json, reply, f"GET {path}")
     if isinstance(given, str):
+        # An id may come from a browser, and the service gives any file of the account.
+        scope = (file.model_extra or {}).get("scope")
+        owner = scope.get("id") if isinstance(scope, dict) else None
+        if owner != session.id and (
+            owner or file_id not in [f.id for f in await _list(session, NEVER)]
+        ):
+            raise DownloadError(f"File {file_id} is not among the outputs of session {session.id}.")
         return file
     listed = {"bytes": _size(given), "description": given.description}
     return file.model_copy(update={k: v for k, v in listed.items() if getattr(file, k) is None})

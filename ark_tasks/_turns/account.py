@@ -144,6 +144,14 @@ class Account:
             and tally.follow_ups <= len(self.tasks) <= min(tally.task_calls, 1)
         )
 
+    @property
+    def gap_looks_whole(self) -> bool:
+        """Whatever keeps the run from looking whole came live, after the gap."""
+        tally, last = self.run.tally, self.facts.window.last_plain
+        is_live = last and last.pushed and last.seen.time >= self.facts.coverage.gap_until
+        is_plain = tally.is_tidy and not tally.follow_ups
+        return self.looks_whole or (self.start.is_announced and bool(is_live or is_plain))
+
     @cached_property
     def just_ended(self) -> list[Task]:
         """Foreign tasks that ended so shortly before the echo that a follow-up may be owed."""

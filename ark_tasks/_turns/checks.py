@@ -118,7 +118,7 @@ def _is_whole(turn: Account, end: Entry, now: float) -> Step | None:
         is_sure = is_stored(facts, end) or (turn.looks_whole and not end.after_gap)
         return None if is_sure else await_history(facts, now, time)
     # History can still file events of the gap late, unless the service's counters rule that out.
-    if turn.looks_whole and end.stored and run.tally.has_spans and run.totals is not None:
+    if turn.gap_looks_whole and end.stored and run.tally.has_spans and run.totals is not None:
         if turn.usage_rise is None and not facts.has_earlier:
             return ReadEarlier()
         if turn.usage_rise and turn.usage_rise.output_tokens == run.tally.output_tokens:

@@ -15,7 +15,6 @@ from .waits import (
     has_lasted,
     history_until,
     is_stored,
-    once,
     until_lasted,
     wait,
 )
@@ -48,10 +47,8 @@ def await_echo(facts: Facts, now: float) -> Step:
         return NeverArrived()
     wishes = [*until_lasted(facts, rests_since), (discarded_by + facts.coverage.lag, ReadHistory())]
     if facts.is_reattached:
-        wishes += [
-            once(status.read.time, facts.began, ReadStatus()),
-            history_until(facts, facts.began),
-        ]
+        is_stale = is_at_rest and status.since == math.inf
+        wishes += [(now if is_stale else math.inf, ReadStatus()), history_until(facts, facts.began)]
     elif last.end is not None:  # A whole run has passed, so the stream may have skipped the echo.
         wishes += [history_until(facts, max(facts.began, last.end.seen.time) + SAME_BURST)]
     return wait(facts, now, "its echo", *wishes)

@@ -55,6 +55,11 @@ class Requests:
         self._has_spans = self._is_flawed = False
         self._is_prompted = self._in_span = self._lacks_output = self._may_add_call = False
 
+    @property
+    def is_plain(self) -> bool:
+        """So far each request was prompted and is complete."""
+        return not (self.follow_ups or self._is_flawed or self._in_span or self._lacks_output)
+
     def tally(self) -> Tally:
         return Tally(
             self.task_calls,

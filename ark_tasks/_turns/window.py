@@ -116,6 +116,8 @@ class Window:
         """The latest."""
         self.task_hint: Entry | None = None
         """The latest event that suggests a change of the tasks."""
+        self.last_plain: Entry | None = None
+        """The last event before the first follow-up or flaw since the echo."""
         # That form of the main thread's id is only a convention, so a message can add another.
         self._main_ids = {None, "", session_id.replace("sesn-", "sthr-", 1)}
         self._children: set[str | None] = set()
@@ -151,6 +153,8 @@ class Window:
         elif kind in _CHILD_STOPS:
             self._children.discard(event.session_thread_id)
         self._had_children |= bool(self._children)
+        if self.requests.is_plain:
+            self.last_plain = entry
 
     def _add_main(self, entry: Entry, index: int) -> None:
         event, kind, run = entry.event, entry.event.type, self.runs[-1]

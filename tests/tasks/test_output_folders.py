@@ -189,3 +189,10 @@ def test_a_wait_for_files_rides_out_faults(session, remote, fake_ark):
     remote.add_output("late.txt", b"", delay=5)
     fake_ark.clock.call_later(1, lambda: fake_ark.fail(503, times=10))
     assert len(session.list_outputs(wait=60)) == 1
+
+
+def test_another_sessions_file_is_not_downloaded_by_its_id(session, fake_ark, tmp_path):
+    theirs = fake_ark.add_session().add_output("secret.txt", b"secret")
+    with pytest.raises(DownloadError, match="not among the outputs"):
+        session.download_output(theirs, tmp_path)
+    assert not list(tmp_path.iterdir())
