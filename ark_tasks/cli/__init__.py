@@ -12,6 +12,6 @@ def main() -> None:
             file=sys.stderr,
         )
         sys.exit(2)
-    from .app import app
+    from .app import build
 
-    app(prog_name="ark-tasks")
+    build(sys.argv[1:])(prog_name="ark-tasks")

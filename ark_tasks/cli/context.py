@@ -1,13 +1,14 @@
-"""What all commands share: their options, their session, and the exit code of each fault."""
+"""What all commands share: their client, their session, and the exit code of each fault."""
 
 import contextlib
 import io
 import logging
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -16,26 +17,30 @@ from .. import (
     ClientClosedError,
     ConfigurationError,
     InvalidCheckpointError,
+    SessionBusyError,
     WaitTimeoutError,
 )
+from .inputs import one_id
+from .options import Connection, InSession
 from .output import tell
 
 if TYPE_CHECKING:
-    from .. import Session
+    from .. import ArkTasks, Session
 
 NOT_SUCCEEDED, USAGE, SERVICE, TIMEOUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 124, 130, 141
+EXPECTED = (ArkTasksError, ValueError, OSError)
 
-SessionId = Annotated[
-    str | None, typer.Option("--session", envvar="SESSION_ID", metavar="ID", help="The session.")
-]
-BaseUrl = Annotated[
-    str | None,
-    typer.Option("--base-url", metavar="URL", help="Default: ARK_BASE_URL, then Volcengine."),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
-Timeout = Annotated[
-    float | None, typer.Option("--timeout", metavar="SECONDS", help="Give up with exit code 124.")
-]
+# The library's errors give advice for Python. This is the same advice for a shell.
+_ADVICE = {
+    r"\b(overwrite|force)=True": r"--\1",
+    r"Pass api_key= or set": "Set",
+    r"\bbase_url=": "--base-url",
+    r"pass UploadedFile\(id=\.\.\.\)": "use --file-id",
+    r"create_session\(resources=\.\.\.\)": "'sessions create --file-id'",
+    r"call cancel\(\)": "use 'cancel'",
+    r"\b(list|download)_outputs\(\)": "the 'outputs' command",
+    r" Call follow_turn\(\)[^.]*\.": "",
+}
 
 
 class _ToStderr(logging.Handler):
@@ -48,60 +53,82 @@ def explained() -> Iterator[None]:
     """Turn each expected fault into one line and an exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    logging.getLogger("ark_tasks").addHandler(_ToStderr(logging.WARNING))
+    log, handler = logging.getLogger("ark_tasks"), _ToStderr(logging.WARNING)
+    log.addHandler(handler)
     try:
         yield
         sys.stdout.flush()
     except KeyboardInterrupt:
-        tell("Interrupted. Tasks are still running; stop them with: ark-tasks cancel --all")
         raise typer.Exit(INTERRUPTED) from None
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
         raise typer.Exit(PIPE_CLOSED) from None
-    except (ArkTasksError, ValueError, OSError) as error:
-        text = str(error).replace("overwrite=True", "--overwrite")
-        tell(f"error: {text.replace('Pass api_key= or set', 'Set')}")
-        raise typer.Exit(_exit_code(error)) from None
+    except EXPECTED as error:
+        tell(describe(error))
+        raise typer.Exit(code_of(error)) from None
+    finally:
+        log.removeHandler(handler)
 
 
-def _exit_code(error: Exception) -> int:
+def describe(error: Exception) -> str:
+    text = str(error)
+    for python, shell in _ADVICE.items():
+        text = re.sub(python, shell, text)
+    return f"error: {text}"
+
+
+def code_of(error: Exception) -> int:
     if isinstance(error, WaitTimeoutError):
         return TIMEOUT
+    if isinstance(error, SessionBusyError):
+        return NOT_SUCCEEDED
     ours = isinstance(error, ConfigurationError | InvalidCheckpointError)
     return USAGE if ours or not isinstance(error, ArkTasksError) else SERVICE
 
 
 @contextlib.contextmanager
-def connected(
-    session_id: str | None, base_url: str | None, timeout: float | None = None
-) -> Iterator["Session"]:
-    """`timeout` is for calls that take none of their own: closing the client ends them."""
+def client_for(options: Connection, *, own_timeout: bool = False) -> Iterator["ArkTasks"]:
+    """Closing the client ends any call at `--timeout`, unless the command has its `own_timeout`."""
     with explained():
         from .. import ArkTasks
 
-        if not (session_id or "").strip():
-            raise ConfigurationError("No session. Pass --session or set SESSION_ID.")
+        timeout = options.timeout
         if timeout is not None and not timeout >= 0:
-            raise ValueError(f"timeout must be 0 or more, not {timeout}.")
-        with ArkTasks(base_url=base_url) as client:
+            raise ValueError(f"--timeout must be 0 or more, not {timeout}.")
+        with ArkTasks(base_url=options.base_url) as client:
             timer = threading.Timer(min(timeout or 0, threading.TIMEOUT_MAX), client.close)
             timer.daemon = True
-            if timeout is not None:
+            if timeout is not None and not own_timeout:
                 timer.start()
             try:
-                yield client.session(session_id or "")
+                yield client
             except ClientClosedError:
                 raise WaitTimeoutError(f"The command had not ended after {timeout:g} s.") from None
             finally:
                 timer.cancel()
 
 
-def read_ids(given: list[str]) -> list[str]:
-    """`-` stands for standard input. Only a line's first column counts, so `list` can feed it."""
-    ids = [name for name in given if name != "-"]
-    if "-" in given:
-        lines = sys.stdin.buffer.read().decode("utf-8-sig").splitlines()
-        ids += [
-            name for line in lines for name in line.strip().split("\t")[0].replace(",", " ").split()
-        ]
-    return ids
+@contextlib.contextmanager
+def connected(options: InSession, *, own_timeout: bool = False) -> Iterator["Session"]:
+    with client_for(options, own_timeout=own_timeout) as client:
+        session = session_of(client, options)
+        try:
+            yield session
+        except KeyboardInterrupt:
+            from .shell import command_line
+
+            stop = command_line(client, "cancel", [], {"--all": True, "--session": session.id})
+            tell(f"Interrupted. Tasks are still running; stop them with:\n  {stop}")
+            raise
+
+
+def session_of(client: "ArkTasks", options: InSession) -> "Session":
+    return client.session(required_id(options.session_id, "session", "--session", "SESSION_ID"))
+
+
+def required_id(given: str | None, kind: str, option: str, variable: str) -> str:
+    """An option that is given but empty, as from an unset shell variable, has no default."""
+    name = os.environ.get(variable, "") if given is None else given
+    if not name.strip():
+        raise ValueError(f"No {kind}. Pass {option} or set {variable}.")
+    return one_id(name, kind)

@@ -50,6 +50,15 @@ def exit_code_of(task: "Task") -> int | None:
     return task.result.meta_info.exit_code if task.result else None
 
 
+def fault_of(task: "Task") -> str | None:
+    """The service may call a task `succeeded` although its command failed."""
+    if code := exit_code_of(task):
+        return f"The command of task {one_line(task.task_id)} exited with {code}."
+    if task.done and not task.succeeded:
+        return f"Task {one_line(task.task_id)} ended as {task.state}."
+    return None
+
+
 def summary_of(task: "Task") -> str | None:
     return task.error_message or task.summary or task.tool.description
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .context import AsJson, explained
+from .context import explained
+from .options import AsJson
 from .output import say, say_json, tell
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ark_tasks import ArkTasks, AsyncArkTasks, WaitTimeoutError
 from ark_tasks.background import BackgroundJobs
-from ark_tasks.testing import FakeArk, StartTask
+from ark_tasks.testing import AskConfirmation, Deliver, FakeArk, StartTask
 from tests.benchmarks.compare import child_cpu, replay_server
 from tests.benchmarks.worker import count, done, entered
 
@@ -152,6 +152,30 @@ def cli_times(command, size):
         return child_cpu(args, **options)
 
 
+def cli_job_times(command, size):
+    """Each run gets a fake of its own, since these commands use up what they work on."""
+
+    def script(text):
+        files = [Deliver(f"{n}.txt", b"x") for n in range(size)] if text == "deliver" else []
+        return [*[AskConfirmation()] * (text == "ask"), *files, *["a remark"] * size]
+
+    def once():
+        fake = FakeArk(agent=script)
+        remote, ids = fake.add_session(), [fake.add_session().id for _ in range(size)]
+        remote.model_time = 0
+        message = remote.send("ask" if "CALL" in command else "go")
+        fake.clock.advance(120)
+        call = "".join(remote.work_of(message).calls)
+        with fake.serve() as url, tempfile.TemporaryDirectory() as folder:
+            Path(folder, "data.bin").write_bytes(bytes(size * 2**17))
+            env = os.environ | {"ARK_API_KEY": "k", "ARK_BASE_URL": url, "SESSION_ID": remote.id}
+            words = [{"MESSAGE": message, "CALL": call}.get(word, word) for word in command.split()]
+            args, piped = [sys.executable, "-m", "ark_tasks", *words], "\n".join(ids).encode()
+            return child_cpu(args, env=env, cwd=folder, input=piped, capture_output=True)
+
+    return statistics.median(once() for _ in range(3))
+
+
 def row(title, mode, small, large):
     print(
         f"| {title} | {mode} | {1000 * small:.0f} | {1000 * large:.0f} | {large / small:.1f}x |",
@@ -245,6 +269,20 @@ def main():
     }
     for command, size in commands.items():
         row(f"`{command}`, {size}", "CLI", cli_times(command, 50), cli_times(command, 500))
+    jobs = {
+        "run go --file data.bin": "6 MiB",
+        "run deliver --outputs out --outputs-wait 0 --delete": "50 outputs",
+        "follow MESSAGE": "50 messages",
+        "confirm CALL --follow MESSAGE": "50 messages",
+        "interrupt": "50 messages",
+        "upload data.bin": "6 MiB",
+        "sessions list": "50 sessions",
+        "sessions create --agent a --env e --key k": "50 sessions",
+        "sessions archive -": "50 sessions",
+        "sessions delete -": "50 sessions",
+    }
+    for command, size in jobs.items():
+        row(f"`{command}`, {size}", "CLI", *(cli_job_times(command, n) for n in (50, 500)))
 
 
 if __name__ == "__main__":

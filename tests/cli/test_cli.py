@@ -1,8 +1,6 @@
 """The command line as a subprocess, against the fake on loopback."""
 
 import json
-import os
-import pty
 import signal
 import subprocess
 import sys
@@ -11,46 +9,10 @@ import pytest
 
 from ark_tasks import ArkTasks
 from ark_tasks.testing import Fail, StartTask
+from tests.cli.support import COMMAND, HOSTILE, PIPES, active_in, cli, objects, on_terminal
 from tests.support import eventually
 
-HOSTILE = "[bold red]你好[/]\x1b]0;owned\x07\x9b2J\r\u202e"
-COMMAND = [sys.executable, "-m", "ark_tasks"]
-PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-
-
-@pytest.fixture(autouse=True)
-def _environment(_isolated, served, remote, monkeypatch, tmp_path):
-    for name, value in {
-        "ARK_API_KEY": "k",
-        "ARK_BASE_URL": served,
-        "SESSION_ID": remote.id,
-    }.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.chdir(tmp_path)
-
-
-def cli(*args, code=0, stdin=b""):
-    done = subprocess.run([*COMMAND, *args], input=stdin, timeout=60, **PIPES)
-    assert (done.returncode, b"Traceback" in done.stderr) == (code, False), done.stderr
-    return done.stdout.decode(), done.stderr.decode()
-
-
-def objects(*args, **options):
-    return [json.loads(line) for line in cli(*args, "--json", **options)[0].splitlines()]
-
-
-def on_terminal(*args):
-    ours, theirs = pty.openpty()
-    env = os.environ | {"TERM": "xterm", "COLUMNS": "80"}
-    with subprocess.Popen([*COMMAND, *args], stdout=theirs, env=env), open(ours, "rb", 0) as screen:
-        os.close(theirs)
-        shown = b""
-        try:
-            while piece := screen.read(4096):
-                shown += piece
-        except OSError:  # How Linux reports the other end's close.
-            pass
-    return shown.decode()
+pytestmark = pytest.mark.usefixtures("in_a_shell")
 
 
 def test_list_feeds_wait_as_people_save_it(remote):
@@ -157,7 +119,7 @@ def test_agent_text_is_only_text(remote):
     views = [on_terminal(*args) for args in (["wait", task.task_id], ["events"], ["run", "go"])]
     for shown in (*views, cli("get", task.task_id)[0], cli("events", "--json")[0]):
         assert "[bold red]你好" in " ".join(shown.split()) or "red]你好" in shown
-        assert not [active for active in ("\x1b]", "\x07", "\x9b", "\u202e") if active in shown]
+        assert not active_in(shown)
     assert "STATE" in views[0]
 
 
