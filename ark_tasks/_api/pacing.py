@@ -63,7 +63,7 @@ class Pacer:
         self._cap_allows_at = -math.inf
         self._rate_allows_at = -math.inf
         self._rate = math.inf
-        self._pause = Backoff(first=1, longest=30)
+        self._pause = Backoff(first=1, longest=10)
         self._refused_at = -math.inf
         self._accepted_at: deque[float] = deque([-math.inf], maxlen=1024)
         self.accepted = 0

@@ -5,7 +5,7 @@ import math
 from .._api.backoff import Backoff
 
 HOLD = 5.0
-"""The longest that a live event waits for history to show what came before it."""
+"""The longest that a stream's live event waits for history to show what came before it."""
 _AFTER_GAP = (0, HOLD, 20)
 """Seconds from the end of a gap to its audits. The last one, at `lag`, comes on top of these."""
 _RAREST = 900.0
@@ -19,6 +19,8 @@ class Schedule:
 
     def __init__(self, now: float, lag: float, *, routine: bool) -> None:
         self._lag = lag
+        # A turn cannot be judged across a hole, so it gains nothing by getting events sooner.
+        self._hold = min(HOLD, lag) if routine else lag
         self._period = max(lag, 1) if routine else math.inf
         self._routine = Backoff(self._period, max(self._period, _RAREST), due=now + self._period)
         self._bridging = Backoff(0.1, HOLD)
@@ -61,7 +63,7 @@ class Schedule:
         """Note an audit that was read to its end."""
         if holding:
             self._bridging.postpone(now)
-        self.is_bridged |= started >= self.gap_until + min(HOLD, self._lag)
+        self.is_bridged |= started >= self.gap_until + self._hold
         if thorough:
             self._planned = [time for time in self._planned if time > started]
             self._asked_at = math.inf if started >= self._asked_at else self._asked_at

@@ -167,6 +167,11 @@ class Account:
         """The agent takes news between steps or as a follow-up, and this turn had room for it."""
         return bool(self.just_ended) and bool(self.run.tally.task_calls or self.follow_ups)
 
+    @property
+    def has_borderline_task(self) -> bool:
+        """One was created so near the echo that coarse stamps cannot tell on which side."""
+        return bool(self.tasks) and created_at(self.tasks[0]) < upper_bound(self.start.at)
+
     @cached_property
     def may_have_queued(self) -> bool:
         """Only history shows the echo, and it files a queued message ahead of earlier work."""
@@ -197,8 +202,9 @@ class Account:
             run.has_company
             or self._was_busy
             or len(self.tasks) > run.tally.task_calls
-            or any(began < ended_at(t) <= upper_bound(run.ended) and t.done for t in self.foreign)
+            or any(began < ended_at(t) <= upper_bound(run.ended) for t in self.foreign)
             or self._holds_earlier_news
+            or (self.has_borderline_task and self.start.last_result_at >= self.start.at)
             or (self._has_spare_follow_up and not self.facts.tasks.is_complete)
             or (self.needs_usage_rise and self.usage_rise is None)
         )

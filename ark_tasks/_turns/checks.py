@@ -169,7 +169,8 @@ def _is_the_past_known(turn: Account, end: Entry, now: float) -> Step | None:
     """Whether the turn is shared, and its usage, can hang on what came before the echo."""
     facts, echo = turn.facts, turn.start.echo
     lacks_totals = turn.needs_usage_rise and turn.run.totals and turn.start.totals is None
-    if (turn.may_hold_earlier_news or lacks_totals) and not is_stored(facts, echo):
+    is_in_doubt = turn.may_hold_earlier_news or turn.has_borderline_task or lacks_totals
+    if is_in_doubt and not is_stored(facts, echo):
         return await_history(facts, now, facts.time_of(echo))
     return ReadEarlier() if lacks_totals and not facts.has_earlier else None
 

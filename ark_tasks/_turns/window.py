@@ -9,7 +9,7 @@ from typing import Literal
 
 from .._api.server_time import DAWN, ServerTime
 from .._events.ending import DELETED, TERMINATED
-from .._events.stamps import first_stamp, key_of, stamp_of
+from .._events.stamps import OVERLAP, first_stamp, key_of, stamp_of
 from .._events.transcript import Entry
 from ..models.events import (
     Event,
@@ -98,6 +98,7 @@ class Start:
     """The latest stamp of an earlier message that history shows at its place in the queue."""
     previous: Run | None
     follow_ups: list[ServerTime]
+    last_result_at: ServerTime
     totals: Usage | None
 
 
@@ -209,6 +210,9 @@ class Window:
     def _start_at(self, echo: Entry, index: int) -> None:
         run, previous = self.runs[-1], self.runs[-2] if len(self.runs) > 1 else None
         at_work = run.cause is not None or bool(self._children)
+        # With no event to mark the moment, the echo's own stamp is the best that there is.
+        if not (at_work or run.is_announced):
+            self._time = max(self._time, (stamp_of(echo.event) or DAWN) - OVERLAP)
         lead = index if at_work or run.began is None else run.first
         self.start = Start(
             echo,
@@ -220,6 +224,7 @@ class Window:
             self._queued_until,
             previous,
             self.requests.follow_ups,
+            self.requests.tally().last_result_at,
             self._totals,
         )
         self.runs, self.requests = [Run(is_announced=True)], Requests()

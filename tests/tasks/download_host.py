@@ -59,7 +59,12 @@ class Host(ThreadingHTTPServer):
             result = {"meta_info": {"video_url": link}, "content": [{"type": "text", "text": link}]}
             return Answer(200, json.dumps(task_json(state="succeeded", result=result)).encode())
         if "/files/" in url.path:
-            return Answer(200, json.dumps(self.record | {"download_url": link}).encode())
+            return Answer(
+                200,
+                json.dumps(
+                    self.record | {"download_url": link, "scope": {"id": "sesn-1"}}
+                ).encode(),
+            )
         self.downloads.append((target, headers))
         answer = self._blob(headers) if url.query == SIGNATURE else Answer(403, b"<Error/>")
         answer = self.meddle(answer) or answer
