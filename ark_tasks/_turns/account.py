@@ -107,7 +107,7 @@ class Account:
     def is_answered(self) -> bool:
         """Each of our tasks has had a follow-up that can only have been for it."""
         return not self.tasks or not (
-            count_unanswered(self.tasks, self.follow_ups) or self.is_shared
+            count_unanswered(self.tasks, self.follow_ups) or self._is_mixed
         )
 
     @property
@@ -194,9 +194,13 @@ class Account:
         is_held_back = run.end is not None and run.end.event.type == THREAD_IDLE
         return run.had_children or (not run.tally.has_spans and (bool(run.totals) or is_held_back))
 
-    @cached_property
+    @property
     def is_shared(self) -> bool:
-        """Other work may have had a hand in the turn, or its usage cannot be told."""
+        return self._is_mixed or (self.needs_usage_rise and self.usage_rise is None)
+
+    @cached_property
+    def _is_mixed(self) -> bool:
+        """Other work may have had a hand in the turn."""
         run, began = self.run, upper_bound(self.start.at)
         return (
             run.has_company
@@ -206,7 +210,6 @@ class Account:
             or self._holds_earlier_news
             or (self.has_borderline_task and self.start.last_result_at >= self.start.at)
             or (self._has_spare_follow_up and not self.facts.tasks.is_complete)
-            or (self.needs_usage_rise and self.usage_rise is None)
         )
 
     @property

@@ -126,6 +126,16 @@ def _is_whole(turn: Account, end: Entry, now: float) -> Step | None:
     return await_history(facts, now, gap_until)
 
 
+def _is_the_past_known(turn: Account, end: Entry, now: float) -> Step | None:
+    """Whether the turn is shared, and its usage, can hang on what came before the echo."""
+    facts, echo = turn.facts, turn.start.echo
+    lacks_totals = turn.needs_usage_rise and turn.run.totals and turn.start.totals is None
+    is_in_doubt = turn.may_hold_earlier_news or turn.has_borderline_task or lacks_totals
+    if is_in_doubt and not is_stored(facts, echo):
+        return await_history(facts, now, facts.time_of(echo))
+    return ReadEarlier() if lacks_totals and not facts.has_earlier else None
+
+
 def _is_nothing_owed(turn: Account, end: Entry, now: float) -> Step | None:
     """No task of ours may be unlisted, and no follow-up on one may be yet to come."""
     facts, status = turn.facts, turn.facts.status
@@ -165,16 +175,6 @@ def _let_time_tell(turn: Account, since: float, now: float) -> Step | None:
     return None if turn.is_answered else await_quiet(facts, now, turn.run, since + GRACE)
 
 
-def _is_the_past_known(turn: Account, end: Entry, now: float) -> Step | None:
-    """Whether the turn is shared, and its usage, can hang on what came before the echo."""
-    facts, echo = turn.facts, turn.start.echo
-    lacks_totals = turn.needs_usage_rise and turn.run.totals and turn.start.totals is None
-    is_in_doubt = turn.may_hold_earlier_news or turn.has_borderline_task or lacks_totals
-    if is_in_doubt and not is_stored(facts, echo):
-        return await_history(facts, now, facts.time_of(echo))
-    return ReadEarlier() if lacks_totals and not facts.has_earlier else None
-
-
 CHECKS = (
     _is_the_session_at_rest,
     _was_ours_taken_up,
@@ -182,8 +182,8 @@ CHECKS = (
     _are_tasks_listed,
     _have_tasks_ended,
     _is_whole,
-    _is_nothing_owed,
     _is_the_past_known,
+    _is_nothing_owed,
 )
 
 

@@ -27,9 +27,12 @@ def moment(seconds):
 
 
 def task(created, ended=None):
+    """An `ended` of "undated" gives a finished task with no `finished_at`."""
     fields = {"task_id": f"task-{created}", "tool": {"name": "bash"}, "created_at": moment(created)}
     if ended is None:
         return Task(state="running", **fields)
+    if ended == "undated":
+        return Task(state="succeeded", **fields)
     return Task(state="succeeded", finished_at=moment(ended), **fields)
 
 
@@ -72,6 +75,25 @@ class Script:
                 return self.request()
             case "hidden_request":
                 return self.request()[:0]
+            case "no_start" | "no_end":
+                return self.expand("answer")[slice(1, None) if word == "no_start" else slice(-1)]
+            case "error":
+                end = {"type": "span.model_request_end", "is_error": True}
+                return [{"type": "span.model_request_start"}, end]
+            case "remark_and_tool":
+                call = self.expand("tool")
+                return [*call[: 1 + self.spans], {"type": "agent.message"}, *call[1 + self.spans :]]
+            case "bare_answer":
+                return [{"type": "agent.message"}]
+            case "no_call":
+                return [e for e in self.expand("remark_and_tool") if "tool_use" not in e["type"]]
+            case "child_custom":
+                self.open.append("call-child")
+                return [{"type": "agent.custom_tool_use", "id": "call-child", **CHILD}]
+            case "child_report":
+                return [{"type": "agent.thread_message_received"}]
+            case "child_echo":
+                return [{"type": "user.message", "id": "ours", **CHILD}]
             case "tool":
                 return [*self.call("agent.tool_use"), *self.expand("result")]
             case "worker" | "ask":

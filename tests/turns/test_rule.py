@@ -48,6 +48,29 @@ ENDINGS = [
     (f"{STARTED} | 9 interrupt+ idle", {"tasks": (9, task(1, 9))}, 9, "pass 1, interrupted task-1"),
 ]
 
+REQUESTS = [
+    (f"{BEGIN} | 1 no_start idle", {}, 1, "ReadHistory"),
+    (f"{BEGIN} | 1 no_end idle", {}, 1, "ReadHistory"),
+    (f"{BEGIN} | 1 custom custom_result no_end custom custom_result answer idle", {"tasks": (1,)}, 1, "ReadHistory"),
+    (f"{BEGIN} | 1 error answer idle", {}, 1, "end_turn"),
+    (f"{BEGIN} | 1 no_call answer idle", {}, 1, "ReadHistory"),
+    (f"{BEGIN} | 1 custom child_report answer idle+", {"usage": False}, 1, "end_turn shared"),
+    (f"{BEGIN} | 1 custom message answer idle", {}, 1, "end_turn shared"),
+    (f"{BEGIN} | 1 worker message answer mute", {"tasks": (1,)}, 1, "ReadHistory"),
+    (f"-9 answer idle | {BEGIN} | 1 remark_and_tool answer idle", {"spans": False, **read(1, "idle")}, 1, "end_turn +40"),
+    (f"-9 answer idle | {BEGIN} | 1 bare_answer idle", {"spans": False}, 1, "end_turn +0"),
+    (f"-9 answer idle | {BEGIN} | 1 bare_answer bare_answer idle", {"spans": False}, 1, "ReadTasks"),
+    (f"-9 answer idle | {BEGIN} | 1 no_output answer idle", {"spans": False, "tasks": (1,)}, 1, "ReadHistory"),
+    (f"{BEGIN} | 1 tool idle | 50 running | 51 answer idle", {**read(51, "idle", task(1, 49))}, 51, "pass 1, end_turn task-1"),
+    (f"{STARTED} | 50 running idle", {**read(50, "idle", task(1, 49))}, 50, "pass 1, end_turn task-1"),
+    (f"{BLOCKED} custom_result running | 2 answer idle", {}, 2, "pass 1, end_turn"),
+    (f"-9 answer idle | {BEGIN} | 1 child child_custom blocked running custom_result child_idle answer idle", {}, 1, "pass 1, end_turn +120"),
+    ("0 child running child_echo | 1 answer idle", {"usage": False}, 1, "end_turn"),
+    ("0 child running echo | 1 answer idle", {"usage": False}, 1, "end_turn shared"),
+    (f"-9 child child_idle message answer idle | {PLAIN}", {}, 1, "end_turn"),
+    (f"{BEGIN} | 1 answer child child_idle thread_idle", {}, 9, "ReadTasks"),
+]
+
 SILENCE = [
     (BEGIN, {}, 29, "the agent until 30"),
     (BEGIN, {}, 30, "ReadStatus"),
@@ -70,6 +93,9 @@ SILENCE = [
     (BEGIN, {"status": (90, "terminated", 30), "audited": 90, "gap": math.inf}, 90, "terminated"),
     (f"{BEGIN} | 1 tool", {"status": (31, "failed"), "audited": 31}, 31, "ReadTasks"),
     (f"{BEGIN} | 1 tool", {**read(31, "failed", task(1)), "audited": 31}, 31, "terminated task-1"),
+    (BEGIN, {"status": (99, "failed"), "audited": 70, "gap": 5}, 99, "ReadHistory"),
+    (f"{BEGIN} | 1 tool", {"status": (90, "idle", 30), "audited": 90, "tasks": (90, task(1)), "wait_for_tasks": False}, 90, "unknown task-1"),
+    ("0 running tool", {"is_streamed": True}, 1, "its echo until 30"),
     (STARTED, {"is_gone": True}, 2, "terminated"),
     (PLAIN, {"is_gone": True}, 1, "end_turn"),
     ("", {"is_gone": True}, 1, "terminated"),
@@ -116,6 +142,12 @@ TASKS = [
     (STARTED, read(20, "running", task(17)), 20, "end_turn"),
     (f"{STARTED} | 3 running message", {"tasks": (17, task(4))}, 17, "end_turn"),
     (f"{STARTED} | 3 running answer", {"tasks": (17,)}, 17, "end_turn"),
+    (STARTED, read(4, "idle", task(1, 1.1), task(3)), 4, "proof that nothing followed until 32"),
+    (f"{BEGIN} | 1 tool tool | 2 answer idle", read(2, "running", task(1, 1.2), task(1.5)), 2, "task task-1.5 until 32"),
+    (FOLLOWED_UP, {"status": (52, "idle"), "tasks": (51, task(1, 49))}, 52, "pass 1, end_turn task-1"),
+    (f"{STARTED} | 50 running | 51 answer idle", read(51, "idle", task(1, "undated")), 51, "pass 1, end_turn task-1"),
+    (f"{BEGIN} | 1 tool tool | 2 answer idle | 9 running answer idle | 50 running answer idle+", read(50, "idle", task(1, 8), task(1.5, 49)), 50, "pass 2, end_turn task-1 task-1.5"),
+    (FOLLOWED_UP, read(51, "idle", task(-99, 20), task(1, 49)), 51, "pass 1, proof that nothing followed until 81"),
     # A task that ended before the agent's next step.
     (STARTED, read(2, "running", task(1, 1.1)), 2, "a follow-up until 2.25"),
     (STARTED, read(2, "idle", task(1, 1.1)), 2, "proof that nothing followed until 32"),
@@ -171,6 +203,12 @@ WHOLENESS = [
     (f"{BEGIN} | 1 no_output idle", {"audited": 50, "status": (50, "idle")}, 50, "history until 61"),
     (f"{BEGIN} | 1 no_output idle", {"audited": 500, "status": (510, "idle")}, 510, "history until 620"),
     (f"{BEGIN} | 1 no_output idle", {"audited": 601}, 601, "end_turn"),
+    (f"{BEGIN} | 1 no_output idle", {"audited": 35, "status": (35, "idle")}, 35, "history until 55"),
+    (f"{BEGIN} | 1 no_output idle", {"audited": 61, "status": (61, "idle")}, 61, "history until 121"),
+    (PLAIN, {"gap": math.inf}, 1, "end_turn"),
+    (f"-9 answer~ thread_idle~ | {BEGIN} | 5 gap answer idle+", {"gap": 4, "audited": 5, "has_earlier": True}, 5, "history until 6"),
+    (f"{BEGIN} | 1 tool | 2 answer idle | 50 gap running~ answer~ idle~", {"gap": 55, "audited": 55, "has_earlier": True, **read(55, "idle", task(1, 49))}, 55, "pass 1, end_turn task-1"),
+    (f"{BEGIN} | 5 gap answer~ answer~ idle~", {"gap": 0, "audited": 5, "tasks": (6,), "has_earlier": True}, 5, "history until 5.25"),
     (f"{BEGIN} | 1 no_output idle+", {}, 1, "end_turn"),
     (f"{BEGIN} | 1 idle", {}, 1, "ReadHistory"),
     (f"{BEGIN} | 1 tool idle", read(1, "idle"), 1, "ReadHistory"),
@@ -225,6 +263,21 @@ SHARING = [
     ("-1 message answer idle | 0 running echo+ | 1 tool | 2 answer idle", read(2, "idle", task(-99, -70)), 2, "end_turn shared"),
     (f"{BEGIN} | 1 answer answer idle+", {"tasks": (1,), "all_listed": False}, 1, "end_turn shared"),
     (FOLLOWED_UP, {**read(51, "idle", task(1, 49)), "all_listed": False}, 51, "pass 1, end_turn task-1"),
+    (f"{BEGIN} | 1 answer answer idle", {"tasks": (1, task(-99, -5))}, 1, "ReadHistory"),
+    ("0 running echo+ | 1 answer answer idle+", {"tasks": (1, task(-99, -5))}, 1, "end_turn shared"),
+    ("-13 running~ answer~ idle~ | 0 running echo+ | 1 tool | 2 answer answer idle+", read(2, "idle", task(-99, -14)), 2, "end_turn"),
+    ("-13 running~ answer~ idle~ | 0 running echo+ | 1 tool | 2 answer idle", read(2, "idle", task(-99, -14), task(-98, -12)), 2, "end_turn shared"),
+    (f"{BEGIN} | 1 tool | 2 answer answer idle+", {**read(2, "idle", task(1, 2.5)), "all_listed": False, "wait_for_tasks": False}, 2, "end_turn task-1 shared"),
+    ("0 running echo | 0 tool answer idle", {"wait_for_tasks": False, "tasks": (1, task(0))}, 1, "ReadHistory"),
+    ("0 running echo+ | 0 tool answer idle", {"wait_for_tasks": False, "tasks": (1, task(0))}, 1, "end_turn task-0"),
+    ("0 running message tool answer idle running echo+ tool answer idle", {"wait_for_tasks": False, "tasks": (1, task(0))}, 1, "end_turn task-0 shared"),
+    ("0 echo | 1 tool answer idle+", {"wait_for_tasks": False, "tasks": (1, task(-9))}, 1, "end_turn"),
+    ("0 echo | 1 answer idle+", {}, 1, "end_turn"),
+    ("0 answer echo | 1 answer idle", {}, 1, "end_turn shared"),
+    ("9 gap echo~ | 10 answer~ idle~", {**LONG_AFTER, "tasks": (900,)}, 900, "end_turn shared"),
+    (f"{QUEUED} running~ | 10 terminated~", {**LONG_AFTER, "tasks": (900,), "usage": False}, 900, "pass 1, terminated shared"),
+    ("0 gap running~ message~ echo~ terminated~", {"gap": 0, "audited": 70, "usage": False}, 70, "terminated shared"),
+    (f"-9 answer idle | {BEGIN} | 1 child child_idle answer thread_idle+", {"tasks": (2, task(-99))}, 2, "end_turn shared"),
     # Usage that the spans do not give.
     (f"{BEGIN} | 1 child child_idle answer idle", {}, 1, "ReadHistory"),
     ("0 running echo+ | 1 child child_idle answer idle", {}, 1, "ReadEarlier"),
@@ -260,6 +313,12 @@ CALLS = [
     (f"{BEGIN} | 1 answer blocked", {}, 1, "requires_action"),
     (f"{BEGIN} | 1 hidden_custom blocked", {"audited": 1}, 1, "history until 1.25"),
     (f"{BEGIN} | 1 hidden_custom blocked+", {"audited": 61, "usage": False, **ALWAYS}, 61, "requires_action call-1"),
+    (f"{BEGIN} | 1 hidden_custom custom blocked", {"audited": 1, **ALWAYS}, 1, "history until 1.25"),
+    (f"{BEGIN} | 1 custom custom custom_result blocked", {"tasks": (1,)}, 1, "ReadHistory"),
+    (f"{BLOCKED} running custom_result | 2 custom blocked", ALWAYS, 2, "pass 1, Answer call-2"),
+    (f"{BEGIN} | 1 custom message blocked", {}, 1, "requires_action call-1 shared"),
+    ("0 gap running~ echo~ | 9 custom~ blocked~", {**FOLLOWING, **ALWAYS, "status": (9.5, "idle"), "tokens": 20}, 10, "ReadStatus"),
+    ("0 gap running~ echo~ | 9 custom~ blocked~", {**FOLLOWING, **ALWAYS, "status": (10, "idle"), "usage": False}, 10, "proof that nothing followed until 10.25"),
     ("0 running custom echo blocked+", {"usage": False, **ALWAYS}, 1, "requires_action call-1 shared"),
     ("0 gap running~ echo~ | 9 custom~ blocked~", {**FOLLOWING, **ALWAYS}, 10, "ReadStatus"),
     ("0 gap running~ echo~ | 9 custom~ blocked~", {**FOLLOWING, **ALWAYS, "status": (10, "idle"), "tokens": 20}, 10, "Answer call-1"),
@@ -279,6 +338,9 @@ NO_ECHO = [
     ("", {"status": (90, "running", 30), "audited": 90, "has_earlier": True}, 90, "ReadTasks"),
     ("-9 answer idle", {"status": (90, "running", 30), "audited": 90, "tasks": (90, task(-99))}, 90, "NeverArrived"),
     ("-9 answer idle", {"status": (90, "running", 30), "audited": 90, "tasks": (90, task(-99, -50))}, 90, "its echo until 150"),
+    ("-9 answer idle", {"status": (90, "running", 30), "audited": 90, "tasks": (90, task(-99, -50), task(-98))}, 90, "NeverArrived"),
+    ("", {"status": (30, "running"), "audited": 30}, 30, "its echo until 90"),
+    ("0 running answer", {"is_reattached": True, "audited": 1}, 1, "its echo until 2"),
     ("0 running | 5 answer idle", {}, 5, "its echo until 6"),
     ("0 running | 5 answer idle", {}, 6, "ReadHistory"),
     ("0 running | 5 answer idle running", {}, 6, "its echo until 35"),
@@ -298,7 +360,7 @@ NO_ECHO = [
 ]
 
 # fmt: on
-ROWS = [*ENDINGS, *SILENCE, *TASKS, *HELD_BACK, *WHOLENESS, *SHARING, *CALLS, *NO_ECHO]
+ROWS = [*ENDINGS, *REQUESTS, *SILENCE, *TASKS, *HELD_BACK, *WHOLENESS, *SHARING, *CALLS, *NO_ECHO]
 
 
 @pytest.mark.parametrize(("events", "facts", "now", "step"), ROWS, ids=range(len(ROWS)))
