@@ -51,7 +51,7 @@ class PollPolicy:
     """The first pause. It grows by half each time, less up to a fifth at random."""
     max_interval: float = 5.0
     max_per_minute: int | None = None
-    """A cap on polling requests, over all of the client's sessions."""
+    """A cap on all requests that the client makes of its own accord: polls, reconnects, checks."""
 
     def __post_init__(self) -> None:
         check_seconds("initial_interval", self.initial_interval)
