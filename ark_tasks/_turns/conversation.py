@@ -87,7 +87,7 @@ class Conversation:
     ) -> Message:
         session, first_try = self._session, check_flag("first_try", first_try)
         if key is None:
-            return Message(session, content, system, files, inputs.random_id(), is_first_try=True)
+            return Message(session, content, system, files, None, is_first_try=True)
         name = inputs.derived_id(session.id, check_key(key))
         with session.port.lock:
             first_try = (first_try or session.created_here) and name not in self._keyed_ids

@@ -68,7 +68,7 @@ class TurnLoop:
     async def start(self) -> None:
         """Subscribe and send. A keyed message waits until no earlier try of it can turn up."""
         message, facts = self._message, self._facts
-        if message is not None and message.is_first_try:
+        if message is not None and await message.may_go_at_once(self._deadline):
             await self.reader.subscribe()
             return await self._send(message)
         await self.reader.reattach()

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 
 from .._api.session import SessionRef
 from .._events import inputs
+from .._events.history import find_input
 from .._events.sending import InputBatch
 from .._io.clock import Deadline
 from ..errors import ArkTasksError
 from ..models.base import Content
+from .window import MESSAGE
 
 if TYPE_CHECKING:
     from .._sessions.mounting import Source
@@ -27,13 +29,14 @@ class Message:
         content: Content,
         system: str | None,
         files: "Iterable[Source]",
-        message_id: str,
+        keyed_id: str | None,
         *,
         is_first_try: bool,
     ) -> None:
         first, *rest = inputs.message(content, system)
         self._session = session
-        self._batch = InputBatch(session, [first | {"id": message_id}, *rest])
+        self._batch = InputBatch(session, [first | {"id": keyed_id or inputs.random_id()}, *rest])
+        self._has_key = keyed_id is not None
         self._files = None
         if files:
             from .._sessions.mounting import FileBatch
@@ -50,6 +53,13 @@ class Message:
     @property
     def maybe_sent(self) -> bool:
         return self._batch.maybe_sent
+
+    async def may_go_at_once(self, deadline: Deadline) -> bool:
+        """A first try skips the wait but not the look, since another process may know the key."""
+        if self._has_key and self.is_first_try:
+            found = await find_input(self._session, self.id, MESSAGE, deadline, pages=None)
+            self.is_first_try = found is None
+        return self.is_first_try
 
     async def send(self, deadline: Deadline) -> bool:
         """Returns whether the service confirmed it. If not, only its echo can tell."""
