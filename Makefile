@@ -6,6 +6,7 @@ needs_.venv-demo = -e ".[cli]"
 needs_.venv-lint = -e ".[dev,lint]" build "pyright[nodejs]"
 needs_.venv-arkruntime = -e ".[testing]" hypothesis "arkruntime==0.17.*"
 needs_.venv-bumblehive = -e ".[testing]" hypothesis "bumblehive==0.4.*"
+needs_.venv-fleet = -e ".[testing]" hypothesis "temporalio>=1.38,<2"
 needs_.venv-bench-ours = .
 needs_.venv-bench-theirs = "arkruntime==0.17.*"
 # The lowest versions that pyproject.toml allows. A test checks that the two agree.
@@ -13,8 +14,8 @@ needs_.venv-lowest = -e ".[dev]" httpx==0.28.1 httpx-sse==0.4.3 pydantic==2.12.0
 	sniffio==1.3.0 tenacity==9.0.0 rich==13.9.0 typer==0.16.0 "click<8.3" \
 	pytest==8.2.0 respx==0.22.0 httpx-aiohttp==0.3.0
 
-.PHONY: demo test check docs test-lowest test-package test-peers test-live test-live-fake \
-	simulate bench soak clean
+.PHONY: demo test check docs test-lowest test-package test-peers test-fleet test-live \
+	test-live-fake simulate bench soak clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ark-tasks demo
@@ -40,6 +41,10 @@ test-package: .venv-lint/ready
 test-peers: .venv-arkruntime/ready .venv-bumblehive/ready
 	.venv-arkruntime/bin/pytest -q tests/peers/test_arkruntime.py
 	.venv-bumblehive/bin/pytest -q tests/peers/test_bumblehive.py
+
+# For a shorter run: make test-fleet FLEET_JOBS=12 FLEET_KILLS=3
+test-fleet: .venv-fleet/ready
+	PATH="$$PATH:$(CURDIR)/.temporal/bin" .venv-fleet/bin/pytest -q tests/fleet
 
 test-live: .venv/ready
 	.venv/bin/python -m tests.live.check
