@@ -94,6 +94,16 @@ class Script:
                 return [{"type": "agent.thread_message_received"}]
             case "child_echo":
                 return [{"type": "user.message", "id": "ours", **CHILD}]
+            case "confirmed":
+                return [{"type": "user.tool_confirmation", "tool_use_id": self.open[-1]}]
+            case "bare_call":
+                return self.call("agent.custom_tool_use")[-1 - self.spans :][:1]
+            case "no_thinking":
+                return [e for e in self.expand("answer") if e["type"] != "agent.thinking"]
+            case "thinking":
+                return [{"type": "agent.thinking"}]
+            case "session_idle":
+                return self.idle("end_turn")[1:]
             case "tool":
                 return [*self.call("agent.tool_use"), *self.expand("result")]
             case "worker" | "ask":

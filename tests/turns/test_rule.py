@@ -69,6 +69,33 @@ REQUESTS = [
     ("0 child running echo | 1 answer idle", {"usage": False}, 1, "end_turn shared"),
     (f"-9 child child_idle message answer idle | {PLAIN}", {}, 1, "end_turn"),
     (f"{BEGIN} | 1 answer child child_idle thread_idle", {}, 9, "ReadTasks"),
+    (f"{BEGIN} | 1 no_thinking idle", {}, 1, "end_turn"),
+    (f"{BEGIN} | 1 no_end message answer idle", {}, 1, "ReadHistory"),
+    (f"-9 answer idle | {BEGIN} | 1 no_output message answer idle", {"spans": False}, 1, "ReadHistory"),
+    (f"-9 answer idle | {BEGIN} | 1 no_output idle", {"spans": False}, 1, "ReadHistory"),
+    (f"-9 answer idle | {BEGIN} | 1 bare_call blocked", {"spans": False}, 1, "requires_action call-1 +20"),
+    (f"-9 answer idle | {BEGIN} | 1 answer message bare_call blocked", {"spans": False}, 1, "requires_action call-1 shared +40"),
+    (f"{BEGIN} | 1 answer message no_start idle", {}, 1, "ReadHistory"),
+    (f"{BEGIN} | 1 custom message answer failed", {}, 1, "retries_exhausted shared"),
+    (f"{BEGIN} | 1 custom hidden_custom blocked", {"audited": 61, "status": (61, "idle")}, 61, "requires_action call-1 call-2"),
+    (f"{BEGIN} | 1 tool | 9 tool answer idle+", {"wait_for_tasks": False, "tasks": (9, task(1), task(9))}, 9, "end_turn task-1 task-9"),
+    (f"{BEGIN} | 1 ask blocked confirmed", {}, 1, "the agent until 31"),
+    (f"{BEGIN} | 1 worker blocked result", {}, 1, "pass 1, the agent until 31"),
+    (f"{BEGIN} | 1 answer session_idle", {}, 1, "end_turn"),
+    ("0 running echo@2 | 0.5 tool answer idle", {"wait_for_tasks": False, "tasks": (1, task(0.5))}, 1, "end_turn task-0.5"),
+    ("0 running echo@99 | 0.5 tool answer idle", {"wait_for_tasks": False, "tasks": (1, task(0.5))}, 1, "end_turn task-0.5"),
+    ("0 echo@2 | 0.5 tool answer idle+", {"wait_for_tasks": False, "tasks": (1, task(0.5))}, 1, "end_turn task-0.5"),
+    ("0 answer echo@99 | 0.5 tool answer idle", {"wait_for_tasks": False, "tasks": (1, task(0.5))}, 1, "end_turn task-0.5 shared"),
+    (f"{BEGIN} | 1 tool | 2 answer", {"is_streamed": True, "tasks": (1.5,)}, 2, "the agent until 32"),
+    (f"{BEGIN} | 1 tool answer idle", {"status": (0.5, "idle"), "tasks": (1,)}, 1, "ReadStatus"),
+    (f"{STARTED} | 30 interrupt+", {"tasks": (30, task(-99, 20), task(1, 30))}, 30, "pass 1, interrupted task-1 shared"),
+    (f"-9 running message@0 | -1 answer idle | {STORED}", {**LONG_AFTER, "tasks": (900,)}, 900, "end_turn"),
+    (f"-9 running message message@0 | -1 answer idle | {STORED}", {**LONG_AFTER, "tasks": (900,)}, 900, "end_turn"),
+    (f"-9 gap running~ message@0~ | -1 answer~ idle~ | {STORED}", {**LONG_AFTER, "tasks": (900,)}, 900, "end_turn"),
+    (f"-9 gap message@0~ | -1 answer~ idle~ | {STORED}", {**LONG_AFTER, "tasks": (900,)}, 900, "end_turn shared"),
+    ("0 gap running~ echo~ | 1 tool~ answer~ idle~", {**LONG_AFTER, "status": (800, "idle"), "tasks": (800,)}, 900, "end_turn"),
+    ("0 running message tool answer idle running echo+ | 1 tool answer idle", {"wait_for_tasks": False, "tasks": (1, task(1))}, 1, "end_turn task-1"),
+    ("0 running message answer echo | 1 answer idle running answer", {}, 1, "end_turn shared"),
 ]
 
 SILENCE = [
@@ -360,12 +387,33 @@ NO_ECHO = [
 ]
 
 # fmt: on
+WINDOWS = [
+    # Events; the index of the turn's first event; the index after each run; each run's cause.
+    (PLAIN, 0, [9], ["input", None]),
+    ("0 answer idle running echo", 7, [], ["input"]),
+    ("0 answer idle echo", 7, [], ["input"]),
+    ("0 running answer echo", 5, [], ["input"]),
+    ("0 child running echo", 2, [], ["input"]),
+    (f"{PLAIN} running answer message", 0, [9], ["input", "wake-up"]),
+    (f"{PLAIN} running idle", 0, [9, 13], ["input", "wake-up", None]),
+    (f"{PLAIN} running session_idle", 0, [9, 12], ["input", "wake-up", None]),
+    (f"{PLAIN} terminated", 0, [9, 10], ["input", "input", None]),
+    (f"{PLAIN} thread_idle", 0, [9], ["input", None]),
+    (f"0 idle | {BEGIN}", 3, [], ["input"]),
+]
 ROWS = [*ENDINGS, *REQUESTS, *SILENCE, *TASKS, *HELD_BACK, *WHOLENESS, *SHARING, *CALLS, *NO_ECHO]
 
 
 @pytest.mark.parametrize(("events", "facts", "now", "step"), ROWS, ids=range(len(ROWS)))
 def test_the_next_step(events, facts, now, step):
     assert decide(facts_of(events, **facts), now) == step
+
+
+@pytest.mark.parametrize(("events", "lead", "stops", "causes"), WINDOWS)
+def test_events_fall_into_runs(events, lead, stops, causes):
+    window = facts_of(events).window
+    assert (window.start.lead, [run.stop for run in window.runs[:-1]]) == (lead, stops)
+    assert [run.cause for run in window.runs] == causes
 
 
 def test_the_rule_changes_no_fact():
