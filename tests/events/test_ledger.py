@@ -138,6 +138,8 @@ def test_a_skipped_input_that_was_still_queued_is_owed_once_it_is_processed(step
     copies = [event("old", 10), event("queued"), event("queued", 20), event("queued", 20)]
     admitted = [(ledger := step(ledger)).admit(copy) for copy in copies]
     assert admitted == [False, False, True, False]
+    ledger.raise_floor(12)
+    assert in_token(ledger, "old", "queued") == "queued"
 
 
 @pytest.mark.parametrize(("at", "floor"), [(-5, 0), (1e12, (256**6 - 1) / 1000)])
