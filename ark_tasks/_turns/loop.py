@@ -38,6 +38,7 @@ from .updates import TaskUpdates
 log = logging.getLogger("ark_tasks")
 
 _AFTER_AN_ERROR = "the service, after an error"
+_LONGEST_PHRASE = 200
 
 
 class TurnLoop:
@@ -62,7 +63,8 @@ class TurnLoop:
         # One for each kind of step, so that one read that works cannot hide another that does not.
         self._outages: dict[type[Step], Outage] = defaultdict(lambda: Outage(session.requester))
         self._retry = Backoff(0.25, 15, jitter=lambda pause: session.port.jitter(pause, 0.2))
-        self.waiting_for = "its subscription"
+        self.waiting_for = "the event stream to open"
+        self._stage: object = None
         self.turn: Turn | None = None
 
     async def start(self) -> None:
@@ -98,14 +100,14 @@ class TurnLoop:
         self._outages[type(step)].end()
         if not isinstance(step, Listen):
             self._retry.reset()
-        return None
+        return self._look_ahead()
 
     async def close(self) -> None:
         self._updates.close()
         await self.reader.follower.close()
 
     async def _send(self, message: Message) -> None:
-        self.waiting_for = "its message to be sent"
+        self._announce("its message to be sent")
         accepted = await message.send(self._deadline)
         self.reader.note_sent(message.id, accepted=accepted)
         self._now_waiting_for("its echo")
@@ -116,7 +118,7 @@ class TurnLoop:
             case NeverArrived():
                 await self._send_or_give_up()
             case Answer(calls):
-                self._now_waiting_for(_describe(step))
+                self._announce(_describe(step))
                 await self._answerer.prepare(calls, self._deadline)
             case Done(TurnOutcome.UNKNOWN) if refusals := list(self._answerer.refusals.values()):
                 raise refusals[-1]  # The agent never went on, so nobody else had answered.
@@ -149,7 +151,7 @@ class TurnLoop:
         news = await self.reader.listen(until)
         for event in news:
             if isinstance(event, SessionErrorEvent) and (retry := event.error.retry_status):
-                text = "Session %s: the service reports %r, with retry status %r."
+                text = "Session %s: the service reports %.100r, with retry status %.100r."
                 log.info(text, self._session.id, event.error.type, retry.type)
         if self._facts.is_streamed:
             self._narration.add(news)
@@ -176,6 +178,8 @@ class TurnLoop:
         self._narration.finish(window, done.stop, tasks)
         self.turn = build_turn(done, window, reader.transcript.events, tasks)
         self.waiting_for = ""
+        name, outcome = _inert(window.message_id), done.outcome.value
+        log.info("Turn %s of session %s ended as %r.", name, self._session.id, outcome)
 
     async def _send_or_give_up(self) -> None:
         if self._message is not None and self._message.is_due and not self._facts.is_accepted:
@@ -210,17 +214,49 @@ class TurnLoop:
                 message_id=name,
             ) from error
 
+    def _look_ahead(self) -> None:
+        """When a run begins or ends, the caller must not get its events beside the old wait.
+
+        Only then is a read named. The routine ones during a long wait would fill the log.
+        """
+        facts, window = self._facts, self._facts.window
+        stage = len(window.runs), window.runs[-1].began, facts.passed
+        if stage == self._stage or window.start is None or self.turn:
+            return
+        self._stage = stage
+        match next_step(facts, self._session.port.now()):
+            case Listen(_, waiting_for):
+                self._now_waiting_for(waiting_for)
+            case _ if window.runs[-1].began is not None:
+                self._now_waiting_for("the agent")
+            case ReadStatus() | ReadTasks() | ReadHistory() | ReadEarlier():
+                self._now_waiting_for("a reply from the service")
+
     def _now_waiting_for(self, what: str) -> None:
         if self.reader.follower.is_recovering:
             what = _AFTER_AN_ERROR
         elif what == "its echo" and self._message is not None and self._message.is_due:
             what = "a sign of an earlier try with this key"
-        if what != self.waiting_for:
+        self._announce(what)
+
+    def _announce(self, what: str) -> None:
+        if (what := _inert(what)) != self.waiting_for:
             self.waiting_for = what
-            name = self._facts.window.message_id
+            name = _inert(self._facts.window.message_id)
             log.info("Turn %s of session %s is waiting for %s.", name, self._session.id, what)
 
 
 def _describe(step: Answer) -> str:
-    call = min(step.calls, key=lambda call: call.kind)
-    return f"{'a confirmation of' if call.kind == 'confirmation' else 'the tool'} {call.name!r}"
+    """Any of the calls may be the one that takes long, so each is named."""
+    phrases = (
+        f"{'a confirmation of' if call.kind == 'confirmation' else 'the tool'} {call.name!r}"
+        for call in sorted(step.calls, key=lambda call: call.kind)
+    )
+    return " and ".join(dict.fromkeys(phrases))
+
+
+def _inert(text: str) -> str:
+    """Names and ids come from the agent or the service, and go to logs and terminals."""
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return text if len(text) <= _LONGEST_PHRASE else text[:_LONGEST_PHRASE] + "..."
