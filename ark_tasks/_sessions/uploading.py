@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from .._api.arguments import check_callback, check_id, segment
 from .._api.requester import Requester, parse
 from .._api.retry import is_unclear
+from .._api.tracing import Span
 from .._io.clock import Deadline, Expired
 from .._io.port import Port
 from ..errors import (
@@ -116,8 +117,10 @@ class Upload:
 
     async def run(self, deadline: Deadline) -> UploadedFile:
         requester = self._requester
-        self._stored = await requester.retrying(lambda: self._attempt(deadline), deadline)
-        return await until_usable(requester, self._stored, deadline)
+        with Span("upload", {"ark_tasks.file.size": self._file.size}) as span:
+            self._stored = await requester.retrying(lambda: self._attempt(deadline), deadline)
+            span.note({"ark_tasks.file.id": self._stored.id})
+            return await until_usable(requester, self._stored, deadline)
 
     async def _attempt(self, deadline: Deadline) -> UploadedFile:
         """A second copy would only take up storage until it expires, so one look is enough."""

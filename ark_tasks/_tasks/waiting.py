@@ -8,6 +8,7 @@ from .._api.arguments import check_callback
 from .._api.outage import Outage
 from .._api.paging import Walk
 from .._api.session import SessionRef
+from .._api.tracing import session_span
 from .._io.clock import Deadline, Expired
 from ..errors import ArkTasksError, WaitTimeoutError
 from ..models.tasks import Task, TaskState
@@ -150,8 +151,18 @@ class Completions:
         self._started = False
         self._over = False
         self._last = ""
+        self._states: dict[str, TaskState] = {}
+        self._span = session_span("wait_for_tasks", session.id)
 
     async def next(self) -> Task | None:
+        try:
+            with self._span.step():
+                return await self._next()
+        finally:
+            if self._over or (self._started and not self._watch.pending):
+                self.close()
+
+    async def _next(self) -> Task | None:
         watch = self._watch
         if self._over:
             return None
@@ -164,15 +175,16 @@ class Completions:
                 self._started = True
             found = await watch.next()
         except Expired:
-            self.close()
+            self._over = True
             raise watch.timed_out() from None
         except ArkTasksError:
-            self.close()
+            self._over = True
             raise
         if found is None:
             return None
         if isinstance(found[1], ArkTasksError):
             raise found[1]
+        self._states[found[0]] = found[1].state
         self._last = found[0]
         return found[1]
 
@@ -188,3 +200,6 @@ class Completions:
     def close(self) -> None:
         self._over = True
         self._watch.close()
+        ids, states = self._ids or [], self._states
+        self._span.note_tasks({task_id: states.get(task_id) for task_id in ids})
+        self._span.end(is_done=self._started and not self._watch.pending)

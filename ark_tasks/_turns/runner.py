@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from .._api.arguments import check_timeout
 from .._api.session import SessionRef
+from .._api.tracing import Span, turn_span
 from .._events.drafts import Drafts
 from .._events.subscription import Source
 from .._io.clock import Expired
@@ -51,6 +52,7 @@ class TurnRunner:
         drafts = Drafts(options.source.previews)
         self._narration = Narration(drafts, options.after)
         self._loop: TurnLoop | None = None
+        self._span: Span
         self._is_open = False
         self.text_so_far = drafts.text_so_far
 
@@ -73,7 +75,7 @@ class TurnRunner:
         )
         reader.facts.is_streamed = streaming
         loop = TurnLoop(session, reader, self._polls, answerer, self._narration, message, deadline)
-        self._loop = loop
+        self._loop, self._span = loop, turn_span(session.id, self.message_id)
         try:
             await self._explained(loop.start)
             self._is_open = True
@@ -112,7 +114,12 @@ class TurnRunner:
     async def close(self) -> None:
         self._is_open = False
         if self._loop is not None:
-            await self._loop.close()
+            try:
+                await self._loop.close()
+            finally:
+                if self._loop.turn is not None:
+                    self._span.note_turn(self._loop.turn)
+                self._span.end()
 
     async def _advance(self) -> None:
         if self._loop is None or not self._is_open:
@@ -123,7 +130,8 @@ class TurnRunner:
 
     async def _explained(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
-            await work()
+            with self._span.step():
+                await work()
         except Expired:
             raise self._timed_out() from None
         except ClientClosedError as error:
