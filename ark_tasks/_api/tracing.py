@@ -8,7 +8,7 @@ import contextlib
 import sys
 from collections.abc import Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from .._io.clock import Expired
 from .._version import __version__
@@ -148,12 +148,9 @@ def _start(name: str, attributes: Attributes, is_remote: bool) -> "trace.Span | 
     return tracer.start_span(name, kind=kind, attributes=attributes)
 
 
-def session_span(name: str, session_id: str) -> Span:
-    return Span(name, {"gen_ai.conversation.id": session_id})
-
-
-def download_span(session_id: str, of: Literal["task", "file"], name: str) -> Span:
-    return Span("download", {"gen_ai.conversation.id": session_id, f"ark_tasks.{of}.id": name})
+def session_span(name: str, session_id: str, ids: Mapping[str, str]) -> Span:
+    others = {f"ark_tasks.{kind}.id": value for kind, value in ids.items()}
+    return Span(name, {"gen_ai.conversation.id": session_id, **others})
 
 
 def tool_span(session_id: str, call: "ToolCall") -> Span:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from .._api.requester import parse
 from .._api.retry import is_unclear
 from .._api.session import SessionRef
-from .._api.tracing import session_span
 from .._io.clock import NEVER, Deadline, Expired
 from ..errors import ArkTasksError, ClientClosedError, WaitTimeoutError
 from ..models.base import Model
@@ -83,7 +82,7 @@ async def cancel_and_wait(
     session: SessionRef, polls: SharedPolls, task_id: str, timeout: float | None
 ) -> CancelResult:
     deadline = session.requester.deadline(timeout, f"task {task_id} to end after its cancel")
-    with session_span("cancel_tasks", session.id) as span:
+    with session.span("cancel_tasks") as span:
         span.note_tasks({task_id: None})
         result = await _cancel_and_wait(session, polls, task_id, deadline)
         span.note_cancels([result])
@@ -135,7 +134,7 @@ class CancelAll:
         self._listed: set[str] = set()
 
     async def run(self, ids: list[str] | None) -> list[CancelResult]:
-        with session_span("cancel_tasks", self._session.id) as span:
+        with self._session.span("cancel_tasks") as span:
             span.note_cancels(results := await self._run(ids))
             return results
 

@@ -13,7 +13,6 @@ from .._api.paging import Walk, read_envelope
 from .._api.requester import parse
 from .._api.retry import granted_delay, is_transient
 from .._api.session import SessionRef
-from .._api.tracing import download_span, session_span
 from .._io.clock import NEVER, Deadline, Expired
 from ..errors import ArkTasksError, DownloadError, NotFoundError
 from ..models.base import Model, Page
@@ -45,12 +44,12 @@ async def list_outputs(session: SessionRef, wait: float, at_least: int) -> list[
 async def download_video(session: SessionRef, given: Task | str, download: Download) -> Path:
     task_id = id_of(given)
     download.choose_place(PurePath(safe_name(f"{task_id}.mp4")))
-    with download_span(session.id, "task", task_id) as span:
+    with session.span("download", task=task_id) as span:
         return span.note_saved(await download.save(_stored_video(await get_task(session, task_id))))
 
 
 async def download_output(session: SessionRef, given: OutputFile | str, download: Download) -> Path:
-    with download_span(session.id, "file", _file_id(given)) as span:
+    with session.span("download", file=_file_id(given)) as span:
         file = await _with_link(session, given)
         download.choose_place(place_of(file))
         return span.note_saved(await download.save(_stored_output(file)))
@@ -72,7 +71,7 @@ async def download_outputs(
     # Missing files go first, so that each rerun over a bad link gets further.
     for file in sorted(files, key=lambda file: os.path.lexists(root / places[file.id])):
         try:
-            with download_span(session.id, "file", file.id) as span:
+            with session.span("download", file=file.id) as span:
                 target = below(root, places[file.id])
                 saved[file.id] = span.note_saved(await _save(session, file, target, overwrite))
         except (DownloadError, NotFoundError, FileExistsError) as error:
@@ -123,7 +122,7 @@ async def _list_until(
 ) -> list[OutputFile]:
     """List once as any call would, and then poll for no longer than `wait`."""
     waiting = Deadline(session.port.now(), check_seconds("wait", wait, zero=True))
-    with session_span("wait_for_outputs", session.id) if wait else contextlib.nullcontext():
+    with session.span("wait_for_outputs") if wait else contextlib.nullcontext():
         return await _poll_until(session, waiting, enough)
 
 
@@ -182,7 +181,8 @@ def _file_id(given: OutputFile | str) -> str:
 
 async def _with_link(session: SessionRef, given: OutputFile | str) -> OutputFile:
     """The file's record as it is now. What that leaves out is kept from the listing."""
-    path = f"/files/{segment(_file_id(given))}"
+    file_id = _file_id(given)
+    path = f"/files/{segment(file_id)}"
     lifetime = {"X-Ark-PreSignedURL-ExpiresAfter": "86400"}
     reply = await session.requester.call("GET", path, headers=lifetime)
     file = parse(OutputFile.model_validate_json, reply, f"GET {path}")

@@ -8,7 +8,6 @@ from .._api.arguments import check_callback
 from .._api.outage import Outage
 from .._api.paging import Walk
 from .._api.session import SessionRef
-from .._api.tracing import session_span
 from .._io.clock import Deadline, Expired
 from ..errors import ArkTasksError, WaitTimeoutError
 from ..models.tasks import Task, TaskState
@@ -152,7 +151,7 @@ class Completions:
         self._over = False
         self._last = ""
         self._states: dict[str, TaskState] = {}
-        self._span = session_span("wait_for_tasks", session.id)
+        self._span = session.span("wait_for_tasks")
 
     async def next(self) -> Task | None:
         try:

@@ -317,6 +317,7 @@ remote = fake.add_session()
 remote.on_message(StartTask())
 with fake.client() as client:
     session = client.session(remote.id)
+    assert "ark_tasks._api.tracing" not in sys.modules
     session.wait_for_all(session.run_turn("go").tasks)
 sys.exit(" ".join(name for name in sys.modules if "opentelemetry" in name) or None)
 """
