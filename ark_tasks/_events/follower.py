@@ -73,6 +73,11 @@ class Follower:
         return self.fault is not None or self._live.connect_at < math.inf
 
     @property
+    def is_bridging(self) -> bool:
+        """Live events are held until history shows what came before them."""
+        return bool(self._held) and not self._schedule.is_bridged
+
+    @property
     def floor(self) -> ServerTime:
         return self._auditor.floor
 

@@ -235,6 +235,8 @@ class TurnLoop:
     def _now_waiting_for(self, what: str) -> None:
         if self.reader.follower.is_recovering:
             what = _AFTER_AN_ERROR
+        elif self.reader.follower.is_bridging:
+            what = "history"
         elif what == "its echo" and self._message is not None and self._message.is_due:
             what = "a sign of an earlier try with this key"
         self._announce(what)
