@@ -6,14 +6,21 @@ from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from .._api.arguments import check_flag, check_id
 from ..models.base import Content, ContentBlock
 
 Input = dict[str, Any]
 ANSWER_TYPES = ("user.tool_confirmation", "user.custom_tool_result", "user.tool_result")
-_MEDIA = ("image", "video", "document")
+_BLOCK_FIELDS = {
+    "text": {"type", "text"},
+    "image": {"type", "source"},
+    "video": {"type", "source"},
+    "document": {"type", "source", "title", "context"},
+    "search_result": {"type", "source", "title", "content", "citations"},
+}
+_SOURCE_TYPES = ("base64", "url", "file", "text")
 
 
 def derived_id(*parts: str) -> str:
@@ -46,6 +53,9 @@ def confirmation(tool_use_id: str, allow: bool, deny_message: str | None) -> Inp
     if deny_message is not None:
         if allow:
             raise ValueError("deny_message goes with allow=False.")
+        if not isinstance(deny_message, str):
+            kind = type(deny_message).__name__
+            raise TypeError(f"The reason for a denial must be a str, not {kind}.")
         event["deny_message"] = deny_message
     return event
 
@@ -56,7 +66,10 @@ def tool_result(call_id: str, result: object, is_error: bool) -> Input:
     if not isinstance(result, str) and not (
         any(map(_is_block, parts)) and all(isinstance(p, str) or _is_block(p) for p in parts)
     ):
-        parts = [to_json(result, inf_nan_mode="null").decode()]
+        try:
+            parts = [to_json(result, inf_nan_mode="null").decode()]
+        except PydanticSerializationError as error:
+            raise ValueError(f"The result cannot be written as JSON: {error}") from None
     return {
         "type": "user.custom_tool_result",
         "custom_tool_use_id": check_id("tool call", call_id),
@@ -84,14 +97,17 @@ def with_id(event: Mapping[str, Any]) -> Input:
 
 
 def _is_block(part: object) -> bool:
-    """A tool's data may have a `type` too, so a dict must have the whole shape of a block."""
+    """A tool's data may have a `type` too, so a dict must have just the shape of a block."""
     if not isinstance(part, Mapping):
         return isinstance(part, ContentBlock)
-    if part.get("type") == "text":
-        return part.keys() == {"type", "text"} and isinstance(part["text"], str)
-    if part.get("type") == "search_result":
-        return isinstance(part.get("source"), str) and isinstance(part.get("content"), list)
-    return part.get("type") in _MEDIA and isinstance(part.get("source"), Mapping)
+    kind, source = part.get("type"), part.get("source")
+    if not (isinstance(kind, str) and part.keys() <= _BLOCK_FIELDS.get(kind, set())):
+        return False
+    if kind == "text":
+        return isinstance(part.get("text"), str)
+    if kind == "search_result":
+        return isinstance(source, str) and isinstance(part.get("content"), list)
+    return isinstance(source, Mapping) and source.get("type") in _SOURCE_TYPES
 
 
 def _blocks(name: str, content: Content) -> list[dict[str, Any]]:

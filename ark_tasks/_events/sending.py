@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any, Literal
 
 from .._api.requester import encode_body, parse
@@ -54,8 +55,10 @@ class AnswerBook:
         with self._session.port.lock:
             for call_id in filter(None, map(answered_call, events)):
                 self._answers[self._session.id, call_id] = "sent"
-            while len(self._answers) > _ANSWERS_KEPT:
-                del self._answers[next(iter(self._answers))]
+            # A claim is never dropped: its handler is still at work, however old it is.
+            unclaimed = (key for key, state in self._answers.items() if state != "claimed")
+            for key in list(islice(unclaimed, max(len(self._answers) - _ANSWERS_KEPT, 0))):
+                del self._answers[key]
 
     def is_sent(self, call_id: str) -> bool:
         """History may not show it yet."""

@@ -136,6 +136,7 @@ class AsyncPort(Port):
         self._loop: asyncio.AbstractEventLoop | None = None
         self._process = os.getpid()
         self._moving = threading.Lock()
+        self._handlers: set[asyncio.Future[None]] = set()
         super().__init__(clock, http_client)
         # asyncio's timer runs in real time. In virtual time, a mocked transport keeps the limit.
         self.limits_any_transport = type(clock).now is Clock.now
@@ -154,6 +155,7 @@ class AsyncPort(Port):
                 )
             self._loop, self._process = loop, os.getpid()
             self._idle.clear()
+            self._handlers.clear()
 
     def check(self, deadline: Deadline = NEVER) -> float:
         self._follow_loop()
@@ -183,25 +185,59 @@ class AsyncPort(Port):
         return _TaskErrand(work)
 
     async def run_together(
-        self, jobs: list[Callable[[], Awaitable[None]]], deadline: Deadline
+        self, jobs: list[Callable[[], Awaitable[None]]], deadline: Deadline, *, cancel: bool
     ) -> None:
         left = deadline.at - self.check(deadline)
         if not (tasks := [asyncio.ensure_future(job()) for job in jobs]):
             return
+        for task in tasks:
+            self._handlers.add(task)
+            task.add_done_callback(self._handlers.discard)
+            task.add_done_callback(_mute)
+        self.cleanups.add(self._stop_handlers)
         try:
-            done, unfinished = await asyncio.wait(tasks, timeout=left if left < math.inf else None)
+            _, unfinished = await asyncio.wait(tasks, timeout=left if left < math.inf else None)
         finally:
-            for task in tasks:
-                task.add_done_callback(_mute)
+            for task in tasks if cancel else ():
                 task.cancel()
-        for task in done:
-            task.result()
+        self.check()
         if unfinished:
             raise Expired
+        for task in tasks:
+            task.result()
+
+    async def _stop_handlers(self) -> None:
+        others = self._handlers - {asyncio.current_task()}  # A handler may be closing the client.
+        if stopping := [task for task in others if task.cancel()]:
+            await asyncio.wait(stopping)
 
     async def call_handler(self, handler: Callable[[], object], is_async: bool) -> object:
-        result = handler() if is_async else await _in_thread(handler)
-        return await result if inspect.isawaitable(result) else result
+        try:
+            result = handler() if is_async else await self._in_thread(handler)
+            return await result if inspect.isawaitable(result) else result
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) is not None and task.cancelling():
+                raise
+            # Something that the handler awaited was cancelled. That is its failure, not our end.
+            raise futures.CancelledError from error
+
+    async def _in_thread(self, handler: Callable[[], object]) -> object:
+        """A thread cannot be cancelled. Its result is still returned, so it need not run again."""
+        pool = futures.ThreadPoolExecutor(1)  # The loop's own has few threads, and DNS needs them.
+        outcome = pool.submit(contextvars.copy_context().run, handler)
+        # Only its end is awaited, since an asyncio future that is given a `StopIteration` hangs.
+        ended = asyncio.wrap_future(pool.submit(lambda: None))
+        pool.shutdown(wait=False)
+        try:
+            await asyncio.shield(ended)
+        except asyncio.CancelledError:
+            if self.closed:
+                raise
+            await ended
+            if inspect.iscoroutine(result := outcome.result()):
+                result.close()
+                raise
+        return outcome.result()
 
     async def notify(self, callback: Callable[..., object], *args: object) -> None:
         if inspect.isawaitable(result := callback(*args)):
@@ -210,17 +246,3 @@ class AsyncPort(Port):
     async def offload(self, work: Callable[[], None]) -> None:
         with futures.ThreadPoolExecutor(1) as pool:  # The loop's own would keep its thread.
             await asyncio.wrap_future(pool.submit(work))
-
-
-async def _in_thread(handler: Callable[[], object]) -> object:
-    """A thread cannot be cancelled. Its result is still returned, so that it need not run again."""
-    pool = futures.ThreadPoolExecutor(1)  # The loop's own has few threads, and DNS needs them.
-    running = asyncio.wrap_future(pool.submit(contextvars.copy_context().run, handler))
-    pool.shutdown(wait=False)
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        if inspect.iscoroutine(result := await running):
-            result.close()
-            raise
-        return result

@@ -192,20 +192,27 @@ class BlockingPort(Port):
         return stop
 
     async def run_together(
-        self, jobs: list[Callable[[], Awaitable[None]]], deadline: Deadline
+        self, jobs: list[Callable[[], Awaitable[None]]], deadline: Deadline, *, cancel: bool
     ) -> None:
         for job in jobs:
             self.check(deadline)
             await job()
 
     async def call_handler(self, handler: Callable[[], object], is_async: bool) -> object:
-        if inspect.iscoroutine(result := handler()):
-            import asyncio
-            from concurrent.futures import ThreadPoolExecutor
+        import asyncio
+        from concurrent import futures
 
-            with ThreadPoolExecutor(1) as pool:  # This thread may have a running loop already.
-                return pool.submit(contextvars.copy_context().run, asyncio.run, result).result()
-        return result
+        async def awaited(work: Awaitable[object]) -> object:
+            return await work
+
+        try:
+            if not inspect.isawaitable(result := handler()):
+                return result
+            with futures.ThreadPoolExecutor(1) as pool:  # This thread may have a running loop.
+                context = contextvars.copy_context()
+                return pool.submit(context.run, asyncio.run, awaited(result)).result()
+        except asyncio.CancelledError as error:  # Nothing cancels us, so the handler has failed.
+            raise futures.CancelledError from error
 
     async def notify(self, callback: Callable[..., object], *args: object) -> None:
         if inspect.iscoroutine(result := callback(*args)):

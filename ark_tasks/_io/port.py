@@ -82,9 +82,12 @@ class Port(ABC):
 
     @abstractmethod
     async def run_together(
-        self, jobs: list[Callable[[], Awaitable[None]]], deadline: Deadline
+        self, jobs: list[Callable[[], Awaitable[None]]], deadline: Deadline, *, cancel: bool
     ) -> None:
-        """Run jobs that call handlers, side by side where the port can."""
+        """Run jobs that call handlers, side by side where the port can.
+
+        If the wait for them ends early, they go on until the port closes, unless `cancel` is set.
+        """
 
     @abstractmethod
     async def call_handler(self, handler: Callable[[], object], is_async: bool) -> object:

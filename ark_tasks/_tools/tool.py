@@ -1,20 +1,15 @@
-"""A plain function as a custom tool: its definition, and the checking of its arguments."""
+"""A plain function as a custom tool: its name and its definition."""
 
+import functools
 import inspect
-import json
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property
-from typing import Any, cast, get_args
+from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
-
-from ..errors import ToolError
-from ..models.calls import ToolCall
+from .signature import Signature
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _LONGEST_DESCRIPTION = 10_000
-_BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL)
 
 
 class Tool:
@@ -34,7 +29,7 @@ class Tool:
     ) -> None:
         if not callable(fn):
             raise TypeError(f"A tool must be a function, not {type(fn).__name__}.")
-        named = getattr(fn, "func", fn)  # A `functools.partial` has no name of its own.
+        named = fn.func if isinstance(fn, functools.partial) else fn  # Which has no name.
         self.fn = fn
         """The function."""
         self.name: str = (getattr(named, "__name__", "") if name is None else name).strip()
@@ -45,17 +40,18 @@ class Tool:
                 "'_' or '-'. Pass Tool(fn, name=...)."
             )
         self._description = inspect.getdoc(named) if description is None else description
-        self._call_parameters, self._arguments = _read_signature(fn, self.name)
+        self._signature = Signature(fn, self.name)
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
 
-    @cached_property
+    @property
     def definition(self) -> dict[str, Any]:
         """The entry for the `tools` of an agent's configuration.
 
         Raises:
             ValueError: It has no description, or one over the service's 10,000 characters.
+            TypeError: A type hint has no JSON schema.
         """
         description = (self._description or "").strip()
         if not 0 < len(description) <= _LONGEST_DESCRIPTION:
@@ -64,47 +60,7 @@ class Tool:
                 "function a docstring, or pass description=."
             )
         head = {"type": "custom", "name": self.name, "description": description}
-        return head | {"input_schema": self._arguments.json_schema()}
-
-    def _bind(self, call: ToolCall) -> dict[str, Any]:
-        """The function's keyword arguments. The service checks only that they are JSON."""
-        try:
-            arguments: dict[str, Any] = self._arguments.validate_json(json.dumps(call.input))
-        except ValidationError as error:
-            faults = error.errors(include_input=False, include_url=False)
-            named = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
-            raise ToolError(f"Bad arguments for {self.name}. {'; '.join(named)}.") from None
-        return arguments | dict.fromkeys(self._call_parameters, call)
-
-
-def _read_signature(fn: Callable[..., object], name: str) -> tuple[list[str], TypeAdapter[Any]]:
-    """The parameters that take the call, and a checker of the others that returns them."""
-
-    def collect(**arguments: object) -> dict[str, object]:
-        return arguments
-
-    try:
-        parameters = inspect.signature(fn, eval_str=True).parameters.values()
-        if any(p.kind in _BY_POSITION for p in parameters):
-            raise TypeError(f"Tool {name} must take all of its arguments by name.")
-        for_call = [
-            p.name for p in parameters if ToolCall in (p.annotation, *get_args(p.annotation))
-        ]
-        # What a partial has bound is the application's to say, and must not be the model's.
-        hidden = {*for_call, *getattr(fn, "keywords", ())}
-        checked = [
-            p if p.kind is p.VAR_KEYWORD else p.replace(kind=p.KEYWORD_ONLY)
-            for p in parameters
-            if p.name not in hidden
-        ]
-        vars(collect)["__signature__"] = inspect.Signature(checked)
-        collect.__annotations__ = {
-            p.name: p.annotation for p in checked if p.annotation is not p.empty
-        }
-        return for_call, TypeAdapter(cast(Any, collect))
-    except (NameError, PydanticUserError) as error:
-        reason = str(error).splitlines()[0]
-        raise TypeError(f"The type hints of tool {name} cannot be used: {reason}") from None
+        return head | {"input_schema": self._signature.schema()}
 
 
 def tools_by_name(given: Iterable[Tool | Callable[..., object]]) -> dict[str, Tool]:

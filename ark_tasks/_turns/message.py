@@ -2,6 +2,7 @@
 
 import json
 import logging
+import unicodedata
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from .._sessions.mounting import Source
 
 log = logging.getLogger("ark_tasks")
+
+_UNSEEN = ("Zl", "Zp", "Cf")
+"""Unicode's line breaks and its invisible characters, which JSON would leave as they are."""
 
 
 class Message:
@@ -65,8 +69,7 @@ class Message:
         """Returns whether the service confirmed it. If not, only its echo can tell."""
         self.is_due = False
         if self._files is not None and (mounted := await self._files.add(deadline)):
-            # Quoted, so that a file's name cannot pass for a part of the message.
-            paths = (json.dumps(file.mount_path, ensure_ascii=False) for file in mounted)
+            paths = dict.fromkeys(_quoted(file.mount_path) for file in mounted)
             note = {"type": "text", "text": "\n\nAttached files:\n" + "\n".join(paths)}
             first, *rest = self._batch.events
             self._batch = InputBatch(
@@ -81,3 +84,11 @@ class Message:
             log.warning("Watching for message %s, which may have arrived: %s", self.id, error)
             return False
         return True
+
+
+def _quoted(path: str) -> str:
+    """As a JSON string, so that a file's name cannot pass for a part of the message."""
+    return "".join(
+        json.dumps(char)[1:-1] if unicodedata.category(char) in _UNSEEN else char
+        for char in json.dumps(path, ensure_ascii=False)
+    )

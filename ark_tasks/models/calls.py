@@ -19,6 +19,8 @@ class ToolCall:
     """The arguments, as the model wrote them."""
     thread_id: str | None = None
     """The thread that made the call, if the service named it."""
+    mcp_server: str | None = None
+    """The MCP server that has the tool. Its tools can have the names of built-in ones."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,9 @@ def tool_call_of(event: Event) -> ToolCall | None:
     """`None` unless it is for the application. A self-hosted worker answers other calls."""
     if isinstance(event, AgentCustomToolUse):
         return ToolCall(event.id, "custom_tool", event.name, event.input, event.session_thread_id)
-    if isinstance(event, AgentMcpToolUse) or (
-        isinstance(event, AgentToolUse) and event.evaluated_permission == "ask"
-    ):
+    if isinstance(event, AgentMcpToolUse):
+        thread, server = event.session_thread_id, event.mcp_server_name
+        return ToolCall(event.id, "confirmation", event.name, event.input, thread, server)
+    if isinstance(event, AgentToolUse) and event.evaluated_permission == "ask":
         return ToolCall(event.id, "confirmation", event.name, event.input, event.session_thread_id)
     return None

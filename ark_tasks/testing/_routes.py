@@ -43,6 +43,7 @@ _INPUT_TYPES = (
     "user.define_outcome",
     *ANSWER_TYPES,
 )
+_RESULT_BLOCKS = ("text", "image", "video", "document", "search_result")
 _MAX_BODY = 10 * 1024 * 1024
 
 
@@ -168,3 +169,15 @@ def _check_inputs(events: list[Json]) -> None:
             isinstance(content, list) and all(isinstance(block, dict) for block in content)
         ):
             raise Refusal(400, "InvalidPayload", "content must be a list of blocks.")
+        if kind in ANSWER_TYPES:
+            _check_answer(events[index])
+
+
+def _check_answer(event: Json) -> None:
+    if event["type"] == "user.tool_confirmation" and event.get("result") not in ("allow", "deny"):
+        raise Refusal(400, "InvalidPayload", "result must be allow or deny.")
+    blocks = event.get("content") or []
+    if not isinstance(blocks, list) or not all(
+        isinstance(block, dict) and block.get("type") in _RESULT_BLOCKS for block in blocks
+    ):
+        raise Refusal(400, "InvalidPayload", "content must be a list of a result's blocks.")
