@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ._agent import Agent
 
 MAX_TASKS = 32
-TOKENS = {"input_tokens": 100, "output_tokens": 20}
+TOKENS = {"input_tokens": 100, "output_tokens": 20, "cache_read_input_tokens": 0}
 """What each model request uses."""
 
 Steps = Sequence[Step | str]

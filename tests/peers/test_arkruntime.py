@@ -1,11 +1,18 @@
 """The fake, checked by a client that we did not write. `make test-peers` runs this."""
 
+import json
+
 import httpx
 import pytest
 from arkruntime import Ark
+from arkruntime.types.session import (
+    ManagedAgentsUserCustomToolResultEventParams,
+    ManagedAgentsUserToolConfirmationEventParams,
+)
 
 from ark_tasks import ArkTasks, UploadedFile
-from ark_tasks.testing import StartTask
+from ark_tasks.testing import AskConfirmation, CallCustomTool, Delegate, StartTask, Together
+from tests.support import eventually
 
 
 @pytest.fixture
@@ -51,6 +58,46 @@ def test_create_send_stream_and_list_history(ark, fake_ark):
         page = {"page": reply.next_page}
     assert [event.id for event in stored] == [event["id"] for event in remote.events]
     assert {event.id for event in stored} == {event.id for event in streamed}
+
+
+@pytest.mark.parametrize("by_sub_agent", [False, True])
+@pytest.mark.parametrize(("verdict", "said"), [("allow", "Found 7."), ("deny", "Kept.")])
+def test_answer_a_custom_tool_and_a_confirmation(ark, remote, verdict, said, by_sub_agent):
+    def history():
+        return ark.sessions.events.list(remote.id, limit=200).events
+
+    def result(text):
+        return ManagedAgentsUserCustomToolResultEventParams(
+            type="user.custom_tool_result",
+            custom_tool_use_id=custom.id,
+            content=[{"type": "text", "text": text}],
+            session_thread_id=raw.get("session_thread_id"),
+        )
+
+    find = CallCustomTool("find", {"id": 7}, then=lambda text: [f"Found {text}."])
+    calls = Together([find, AskConfirmation(input={"command": "ls"}, if_denied=["Kept."])])
+    remote.on_message(*([Delegate([calls]), said] if by_sub_agent else [calls]))
+    work = remote.work_of(remote.send("go"))
+    eventually(lambda: work.calls)
+    events = {event.id: event for event in history()}
+    reason = history()[-1].stop_reason
+    custom, asked = (events[call] for call in reason.event_ids)
+    raw = json.loads(custom.raw_payload)  # It has no class for this event.
+    assert (reason.type, custom.type) == ("requires_action", "agent.custom_tool_use")
+    assert (raw["name"], raw["input"]) == ("find", {"id": 7})
+    assert (asked.input, asked.evaluated_permission) == ({"command": "ls"}, "ask")
+    assert ("session_thread_id" in raw) == by_sub_agent
+
+    confirmation = ManagedAgentsUserToolConfirmationEventParams(
+        type="user.tool_confirmation", tool_use_id=asked.id, result=verdict
+    )
+    assert len(ark.sessions.events.send(remote.id, events=[result("7"), confirmation]).data) == 2
+    for text, status in [("7", 409), ("8", 400)]:
+        with pytest.raises(Exception, match=custom.id) as caught:
+            ark.sessions.events.send(remote.id, events=[result(text)])
+        assert caught.value.status_code == status
+    eventually(lambda: work.finished)
+    assert [e.content[0].text for e in history() if e.type == "agent.message"] == [said]
 
 
 def test_list_get_and_cancel_tasks(ark, remote):
