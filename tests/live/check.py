@@ -5,6 +5,7 @@ With `--fake` it runs against the loopback fake instead, which checks only this 
 
 import contextlib
 import os
+import re
 import sys
 import time
 from itertools import pairwise
@@ -18,9 +19,9 @@ from ark_tasks import (
     UnknownEvent,
     UserMessage,
 )
-from tests.live import sessions
-
-PROMPT = "Run `sleep {}` with bash as a background task. Do not wait for it or check on it."
+from ark_tasks.testing import AskConfirmation, CallCustomTool, FakeArk, Say, StartTask, Together
+from tests.live import sessions, tools, turns
+from tests.live.turns import PROMPT
 
 
 def a_turn_with_a_task(session):
@@ -90,7 +91,7 @@ def an_unknown_task(session):
 def report(client, session):
     broken = 0
     checks = [check(session) for check in (an_unknown_task, a_turn_with_a_task, a_cancel)]
-    checks += [check(client, session) for check in sessions.CHECKS]
+    checks += [check(client, session) for part in (turns, tools, sessions) for check in part.CHECKS]
     for check in checks:
         try:
             for assumption, finding in check:
@@ -105,16 +106,24 @@ def report(client, session):
     return broken
 
 
+def scripted_agent(text):
+    """Does what each prompt asks, and says so, as a model would."""
+    if text == tools.LOOK_UP:
+        first = CallCustomTool("look_up", {"key": "a"}, then=lambda value: [f"a is {value}."])
+        return [Together([first, *(CallCustomTool("look_up", {"key": key}) for key in "bc")])]
+    if text == tools.RUN:
+        call = AskConfirmation(input={"command": "echo hello"}, if_denied=["It was not allowed."])
+        return [call, "It printed hello."]
+    if sleep := re.search(r"`sleep (\d+)`", text):
+        task = StartTask(states=[("running", int(sleep[1])), "succeeded"], then=["It has ended."])
+        return [task, "I started it in the background."]
+    return [Say("Hello, and welcome.", thinking="A greeting will do.")]
+
+
 def main():
     with contextlib.ExitStack() as stack:
         if "--fake" in sys.argv:
-            from ark_tasks.testing import FakeArk, StartTask
-
-            fake = FakeArk(
-                agent=lambda text: [
-                    StartTask(states=[("running", 20 if " 20" in text else 120), "succeeded"])
-                ]
-            )
+            fake = FakeArk(agent=scripted_agent)
             url = stack.enter_context(fake.serve(speed=10))
             os.environ.update(
                 ARK_API_KEY="k", ARK_BASE_URL=url, SESSION_ID=fake.add_session().id, no_proxy="*"
@@ -124,8 +133,8 @@ def main():
             sys.exit("Set ARK_API_KEY, and SESSION_ID to an idle session whose agent has bash.")
         else:
             print(
-                "This sends three messages to real Ark and SPENDS TOKENS. It also creates and "
-                "deletes five sessions and a file. Ctrl-C within 5 s stops it."
+                "This sends eight messages to real Ark and SPENDS TOKENS. It also creates and "
+                "deletes nine sessions and a file. Ctrl-C within 5 s stops it."
             )
             time.sleep(5)
         client = stack.enter_context(ArkTasks())

@@ -15,9 +15,11 @@ TAG = "live-check"
 
 
 @contextlib.contextmanager
-def scratch_session(client, template, **options):
+def scratch_session(client, template, *, tools=None, **options):
     info = template.info()
     agent = info.agent["id"] if isinstance(info.agent, dict) else info.agent
+    if tools is not None:
+        agent = {"type": "agent_with_overrides", "id": agent, "tools": tools}
     session = client.create_session(agent, info.environment_id, title="Live check", **options)
     try:
         yield session
