@@ -20,6 +20,7 @@ nav:
       - Tasks: tasks.md
       - Events: events.md
       - Turns: turns.md
+      - Tools and approvals: tools.md
       - Errors and retries: errors.md
       - Configuration: configuration.md
       - Testing: testing.md

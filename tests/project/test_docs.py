@@ -13,7 +13,7 @@ import pytest
 import ark_tasks
 from ark_tasks.background import BackgroundJobs
 from ark_tasks.cli.simulated import scripted_agent
-from ark_tasks.testing import AskConfirmation
+from ark_tasks.testing import AskConfirmation, CallCustomTool
 from tests.support import ROOT, code_blocks
 
 PYTHON = code_blocks("python")
@@ -25,11 +25,33 @@ def test_no_block_is_in_a_language_that_is_not_run():
     assert code_blocks(r"\w*").keys() == (PYTHON | code_blocks("sh")).keys()
 
 
+def manuals_agent(text):
+    if "order A-17" in text:
+        return [CallCustomTool("look_up_order", {"order_id": "A-17"}, then=lambda found: [found])]
+    if "Delete" in text:
+        return [AskConfirmation(input={"command": "rm -rf build/"}, if_denied=["Kept."]), "Gone."]
+    return scripted_agent(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "printed"),
+    [
+        ("tools-0", "shipped"),
+        ("tools-1", "'maximum': 500"),
+        ("tools-2", "Kept"),
+        ("tools-3", "Gone"),
+    ],
+)
+def test_the_examples_of_tools_do_what_they_say(as_user, fake_ark, name, printed, capsys):
+    fake_ark.agent = manuals_agent
+    with ark_tasks.ArkTasks() as client:
+        exec(PROGRAMS[name], {"client": client, "session": client.session(as_user.id)})
+    assert printed in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_program(as_user, name, capsys):
-    as_user.on_message(
-        lambda text: [AskConfirmation(), "Gone."] if "Delete" in text else scripted_agent(text)
-    )
+def test_program(as_user, fake_ark, name, capsys):
+    fake_ark.agent = manuals_agent
     as_user.add_task(states=[("running", 5), "succeeded"])
     as_user.add_output("notes.txt", b"notes")
     as_user.say("Earlier.")
