@@ -8,6 +8,7 @@ from typing import Any
 
 from .._api.arguments import check_callback
 from .._api.session import SessionRef
+from .._api.tracing import tool_span
 from .._events import inputs
 from .._events.sending import AnswerBook, InputBatch
 from .._io.clock import Deadline
@@ -126,7 +127,8 @@ class Answerer:
     async def _run_tool(self, call: ToolCall) -> dict[str, Any]:
         tool = self._tools[call.name]
         try:
-            result = await self._call(tool.fn, **tool._signature.bind(call))
+            with tool_span(self._session.id, call):
+                result = await self._call(tool.fn, **tool._signature.bind(call))
         except ToolError as error:
             return self._result(call, str(error) or "The tool failed.", True)
         except Exception as error:

@@ -12,8 +12,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 
-from ark_tasks import ArkTasksError, NotFoundError, WaitTimeoutError
-from ark_tasks.testing import AskConfirmation, Fail, Pause, StartTask
+from ark_tasks import ArkTasksError, NotFoundError, ToolError, WaitTimeoutError
+from ark_tasks.testing import AskConfirmation, CallCustomTool, Fail, Pause, StartTask, Together
 from tests.support import ROOT
 
 SECRET = "s3cr3t"
@@ -88,6 +88,49 @@ def test_a_turn_nests_under_the_callers_span_with_ids_and_tokens(session, remote
         "ark_tasks.task.states": ("succeeded",),
         OUTCOME: "end_turn",
     }
+
+
+def test_tools_nest_in_the_turn_from_threads_and_parallel_tasks(session, remote, spans):
+    def blocking(word: str):
+        with spans.own("query"):
+            return word
+
+    async def awaited(word: str):
+        with spans.own("fetch"):
+            await asyncio.sleep(0)
+            return word
+
+    names = ["blocking", "awaited"] * 2
+    remote.on_message(Together([CallCustomTool(name, {"word": SECRET}) for name in names]), "Done.")
+    with spans.own("job"):
+        session.run_turn("go", tools=[blocking, awaited])
+    tool = "job > invoke_agent > execute_tool"
+    inner = ["awaited", "awaited > fetch", "blocking", "blocking > query"]
+    assert spans.tree() == ["job", "job > invoke_agent", *sorted(f"{tool} {n}" for n in inner * 2)]
+    assert len({span.parent.span_id for span in spans.named("fetch") + spans.named("query")}) == 4
+    calls = [e.id for e in session.list_events(types="agent.custom_tool_use") if e.name == names[0]]
+    found = [dict(span.attributes) for span in spans.named("execute_tool blocking")]
+    assert sorted(attributes.pop("gen_ai.tool.call.id") for attributes in found) == sorted(calls)
+    assert found[0] == {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.conversation.id": remote.id,
+        "gen_ai.tool.name": "blocking",
+        "gen_ai.tool.type": "function",
+        OUTCOME: "ok",
+    }
+
+
+@pytest.mark.parametrize("kind", [ToolError, KeyError])
+def test_a_tool_that_raises_gives_only_the_type_and_does_not_fail_the_turn(
+    session, remote, spans, kind
+):
+    def broken():
+        raise kind(SECRET)
+
+    remote.on_message(CallCustomTool("broken"), "Sorry.")
+    session.run_turn("go", tools=[broken])
+    assert ending(spans.one("execute_tool broken")) == ("error", kind.__name__)
+    assert ending(spans.one("invoke_agent")) == ("end_turn", None)
 
 
 @pytest.mark.parametrize(
