@@ -54,7 +54,7 @@ test-live-fake: .venv/ready
 
 simulate: .venv/ready
 	.venv/bin/python -m tests.events.simulation 10000
-	.venv/bin/python -m tests.turns.simulation 5000
+	.venv/bin/python -m tests.turns.simulation 10000
 
 bench: .venv/ready .venv-bench-ours/ready .venv-bench-theirs/ready
 	.venv-bench-ours/bin/pip install --quiet --no-deps --force-reinstall .

@@ -22,6 +22,7 @@ nav:
       - Turns: turns.md
       - Tools and approvals: tools.md
       - Errors and retries: errors.md
+      - Logging and tracing: observing.md
       - Configuration: configuration.md
       - Testing: testing.md
       - Command line: cli.md

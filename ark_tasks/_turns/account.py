@@ -82,8 +82,8 @@ class Account:
         # A model request lies between the echo and the first call, and nobody starts a task
         # during one. So its middle divides the tasks even if their clock is a little off.
         opens = self.start.at + (tally.first_call_at - self.start.at) / 2 - 0.001
-        # History files a queued message ahead of earlier work, but stamps it when it is taken up.
-        opens = max(opens, (stamp_of(self.start.echo.event) or DAWN) - OVERLAP)
+        if not self.start.echo.pushed:  # History files it as queued, but stamps it as taken up.
+            opens = max(opens, (stamp_of(self.start.echo.event) or DAWN) - OVERLAP)
         closes = upper_bound(self.run.ended)
         inside = [task for task in listed if opens <= created_at(task) <= closes]
         if len(inside) >= tally.task_calls or not self.facts.wait_for_tasks:

@@ -119,7 +119,12 @@ class TurnLoop:
                 await self._send_or_give_up()
             case Answer(calls):
                 self._announce(_describe(step))
-                await self._answerer.prepare(calls, self._deadline)
+                try:
+                    await self._answerer.prepare(calls, self._deadline)
+                except Exception as error:
+                    name = self._facts.window.message_id
+                    error.add_note(f"The call is still open. Go on with follow_turn({name!r}).")
+                    raise
             case Done(TurnOutcome.UNKNOWN) if refusals := list(self._answerer.refusals.values()):
                 raise refusals[-1]  # The agent never went on, so nobody else had answered.
 

@@ -17,6 +17,7 @@ from ._steps import (
     ToolStep,
     UseTool,
 )
+from ._streams import preview_frames
 from ._wire import Json, text_blocks, text_of
 from ._work import FakeWork
 
@@ -58,8 +59,8 @@ class Player:
                 case Deliver():
                     self._session.add_output(step.name, step.content, delay=step.delay)
                     continue
-                case Say(text, thinking=thinking):
-                    yield from self.ask_model([_message(text)], thinking)
+                case Say(text, thinking=thinking, seconds=seconds):
+                    yield from self.ask_model([_message(text)], thinking, seconds)
                 case Together(calls, remark=remark):
                     yield from self._call_tools(calls, remark, left)
                 case StartTask() | UseTool() | AskConfirmation() | CallCustomTool():
@@ -73,7 +74,9 @@ class Player:
             if left and self._child is None:
                 yield from self._agent.between_steps()
 
-    def ask_model(self, outputs: list[Json], thinking: str = "") -> Playing:
+    def ask_model(
+        self, outputs: list[Json], thinking: str = "", writing_time: float = 0
+    ) -> Playing:
         """One model request. Each output is given its id."""
         session, work = self._session, self._work
         shown = self._child is None
@@ -84,8 +87,9 @@ class Player:
                 "type": "agent.thinking",
                 "content": text_blocks(thinking) if thinking else [],
             }
-            for output in (thought, *outputs):
-                self._output(output)
+            yield from self._output(thought, 0)
+            for output in outputs:
+                yield from self._output(output, writing_time)
         work.input_tokens += TOKENS["input_tokens"]
         work.output_tokens += TOKENS["output_tokens"]
         self._agent.requests += 1
@@ -93,14 +97,19 @@ class Player:
             end: Json = {"model_request_start_id": start, "is_error": False, "model_usage": TOKENS}
             session.emit("span.model_request_end", **end)
 
-    def _output(self, event: Json) -> None:
+    def _output(self, event: Json, writing_time: float) -> Playing:
         session, work, is_call = self._session, self._work, "name" in event
         event["id"] = session._new_id("call" if is_call else "sevt")
         if self._child is not None:
             if _answer_type(event):
                 session._publish(event | {"session_thread_id": self._child["session_thread_id"]})
             return
-        if event.get("content"):
+        if writing_time:
+            frames = list(preview_frames(event))
+            for data in frames:
+                session._streams.push_preview(event["type"], data)
+                yield writing_time / len(frames)
+        elif event.get("content"):
             session._streams.preview(event)
         session._publish(event)
         if is_call:

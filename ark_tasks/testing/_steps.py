@@ -15,6 +15,8 @@ class Say:
     text: str
     _: KW_ONLY
     thinking: str = ""
+    seconds: float = 0
+    """How long the writing takes. Its previews are spread over that time."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """A session's live subscribers."""
 
+from collections.abc import Iterator
+
 from ._clock import VirtualClock
 from ._wire import Feed, Json, encode
 
@@ -46,14 +48,20 @@ class Streams:
         return feed
 
     def preview(self, body: Json) -> None:
+        if any(body["type"] in feed.previews for feed in self.subscribed):
+            for data in preview_frames(body):
+                self.push_preview(body["type"], data)
+
+    def push_preview(self, kind: str, data: bytes) -> None:
         for feed in self.subscribed:
-            if body["type"] in feed.previews:
-                target = {"id": body["id"], "type": body["type"]}
-                feed.write(frame({"type": "event_start", "event": target}))
-                text = body["content"][0]["text"]
-                for at in range(0, len(text), 8):
-                    piece = {"type": "text", "text": text[at : at + 8]}
-                    delta = {"type": "content_delta", "index": 0, "content": piece}
-                    feed.write(
-                        frame({"type": "event_delta", "event_id": body["id"], "delta": delta})
-                    )
+            if kind in feed.previews:
+                feed.write(data)
+
+
+def preview_frames(body: Json) -> Iterator[bytes]:
+    yield frame({"type": "event_start", "event": {"id": body["id"], "type": body["type"]}})
+    text = body["content"][0]["text"]
+    for at in range(0, len(text), 8):
+        piece = {"type": "text", "text": text[at : at + 8]}
+        delta = {"type": "content_delta", "index": 0, "content": piece}
+        yield frame({"type": "event_delta", "event_id": body["id"], "delta": delta})

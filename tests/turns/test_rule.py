@@ -316,6 +316,7 @@ SHARING = [
     # History files a queued message ahead of the work before it.
     (f"{QUEUED} running~ | 10 answer~ idle~", {**LONG_AFTER, "tasks": (900,)}, 900, "pass 1, end_turn shared"),
     (f"{QUEUED} | 20 running~ message~", {**LONG_AFTER, "tasks": (900,), "usage": False}, 900, "end_turn shared"),
+    ("0 gap running~ message~ echo@30~ | 1 tool~ | 30 answer~ idle~ running~ | 36 answer~ idle~", {**LONG_AFTER, **read(900, "running", task(1))}, 900, "pass 1, end_turn shared"),
     (QUEUED, {**FOLLOWING, "tasks": (10,)}, 10, "ReadStatus"),
     (QUEUED, {**FOLLOWING, "tasks": (10,), "usage": False}, 10, "proof that nothing followed until 10.25"),
     ("0 gap running~ message~ | 1 answer~ echo~ | 9 answer~ idle~ running~", LONG_AFTER, 900, "end_turn shared"),

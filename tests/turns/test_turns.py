@@ -8,7 +8,7 @@ from ark_tasks import (
     TaskUpdate,
     WaitTimeoutError,
 )
-from ark_tasks.testing import AskConfirmation, Fail, Pause, StartTask, UseTool
+from ark_tasks.testing import AskConfirmation, Fail, Pause, Say, StartTask, UseTool
 from tests.events.test_sending import UNCLEAR
 from tests.support import texts, times
 from tests.turns.simulation import simulate
@@ -349,3 +349,17 @@ def test_a_session_without_task_support_still_has_turns(session, remote, fake_ar
     fake_ark.fail(400, "InvalidAction", on="list_tasks", times=None)
     assert session.run_turn("go").text == "OK."
     assert "lists no tasks" in caplog.text
+
+
+def test_previews_come_as_the_reply_is_written(session, remote, fake_ark):
+    remote.on_message(Say("sixteen letters.", seconds=3))
+    with session.stream_turn("go", previews=True) as stream:
+        pieces = [(p.text, fake_ark.clock.elapsed) for p in stream if isinstance(p, PreviewDelta)]
+    assert pieces == [("sixteen ", 1.1), ("letters.", 2.1)]
+
+
+def test_an_error_from_approve_says_how_to_go_on(session, remote):
+    remote.on_message(AskConfirmation(), "done")
+    with pytest.raises(KeyError) as caught:
+        session.run_turn("go", approve=lambda call: {}[call.name])
+    assert remote.inputs[0]["id"] in caught.value.__notes__[0]

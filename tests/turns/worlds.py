@@ -1,7 +1,6 @@
 """Draws a hostile world: any way in which the service may behave within its contract."""
 
 import itertools
-from datetime import datetime
 
 from ark_tasks.testing import (
     AskConfirmation,
@@ -51,16 +50,16 @@ class World:
         """A sub-agent's tokens show only in `session.usage`. Without it, the turn must say so."""
         if self.other_work == "a sub-agent":
             return not self.remote.send_usage
-        if self.remote.timestamps == "seconds" and self._has_task_in_our_first_second():
+        if self.remote.timestamps == "seconds" and self._has_call_in_our_first_second():
             return True
         return self.other_work not in ("none", "a finished turn")
 
-    def _has_task_in_our_first_second(self):
-        """Whole-second stamps cannot tell whose it is."""
-        echo = next(e for e in self.remote.events if e["id"].startswith("sevt-ch"))
-        began = datetime.fromisoformat(echo["processed_at"]).timestamp() - self.remote.input_skew
-        theirs = [task for task in self.remote.tasks if task.plan.output == "theirs"]
-        return any(task._times["created_at"] // 1000 == began for task in theirs)
+    def _has_call_in_our_first_second(self):
+        """Whole-second stamps cannot tell whose a task of that second is."""
+        events = self.remote.events
+        echo = next(index for index, e in enumerate(events) if e["id"].startswith("sevt-ch"))
+        results = [e for e in events[:echo] if e["type"] == "agent.tool_result"]
+        return bool(results) and results[-1]["processed_at"] == events[echo - 1]["processed_at"]
 
     def reported(self, tokens):
         return tokens if self.remote.send_spans or self.remote.send_usage else 0
