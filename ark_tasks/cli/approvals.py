@@ -21,6 +21,8 @@ class Approver:
         self._allowed = allowed
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._names: dict[str, str] = {}
+        # Asked now, since the live view replaces sys.stderr with something that is no terminal.
+        self._can_ask = bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
         self.timed_out = False
         """The timeout passed while a person was being asked."""
 
@@ -40,7 +42,7 @@ class Approver:
         if self._names.get(call.id) in self._allowed:
             tell(f"Allowed {self._name(call)}.")
             return True
-        if self.timed_out or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        if self.timed_out or not self._can_ask:
             return None
         with pause():
             return self._ask(call)

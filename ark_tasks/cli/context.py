@@ -23,6 +23,7 @@ from .. import (
 from .inputs import one_id
 from .options import Connection, InSession
 from .output import tell
+from .shell import command_line
 
 if TYPE_CHECKING:
     from .. import ArkTasks, Session
@@ -115,8 +116,6 @@ def connected(options: InSession, *, own_timeout: bool = False) -> Iterator["Ses
         try:
             yield session
         except KeyboardInterrupt:
-            from .shell import command_line
-
             stop = command_line(client, "cancel", [], {"--all": True, "--session": session.id})
             tell(f"Interrupted. Tasks are still running; stop them with:\n  {stop}")
             raise

@@ -21,7 +21,7 @@ def upload(
     *,
     options: InSession,
 ) -> None:
-    """Store files for --file-id, or add them to a session, and print their ids."""
+    """Store files and print their ids. Pass those to --file-id, or use --mount."""
     with client_for(options) as client:
         session = session_of(client, options) if mount or options.session_id is not None else None
         files = [Path(local_path(path)) for path in paths]

@@ -45,6 +45,8 @@ def one_id(given: str, *kinds: str) -> str:
     other = next((kind for kind, start in _PREFIXES.items() if name.startswith(start)), kinds[0])
     if other not in kinds:
         raise ValueError(f"{_not_an_id(name, kinds)} It is a {other}'s.")
+    if name.lower().startswith(start := _PREFIXES.get(other, "")) and not name.startswith(start):
+        raise ValueError(f"{_not_an_id(name, kinds)} Its case was changed.")
     if name in _MISSING or not _ID.fullmatch(name):
         raise ValueError(_not_an_id(name, kinds))
     return name

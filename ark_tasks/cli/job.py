@@ -91,7 +91,7 @@ class Job:
         except KeyboardInterrupt as error:
             self._complain("Interrupted. The agent and its tasks were not stopped.")
             return 128 + signal.SIGTERM if isinstance(error, _Terminated) else INTERRUPTED
-        except ClientClosedError:
+        except ClientClosedError:  # That is how `--timeout` ends any call.
             what = self._stream and self._stream.waiting_for
             waiting = f" It was waiting for {one_line(what)}." if what else ""
             self._complain(
@@ -117,7 +117,7 @@ class Job:
         list(self.answer.send(self.session))
         turn = self._turn = self._follow(self.session)
         self._judge(turn)
-        if self._approver.timed_out:
+        if self._approver.timed_out:  # The timer that closes the client may be a moment behind.
             raise ClientClosedError("Nobody answered.")
         if turn.outcome in ("requires_action", "unknown"):
             return

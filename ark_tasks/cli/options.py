@@ -11,7 +11,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a li
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that are in the way.")]
 EnvironmentId = Annotated[
     str | None,
-    typer.Option("--env", metavar="ID", help="The new session's. Default: ENVIRONMENT_ID."),
+    typer.Option("--env", metavar="ID", help="The environment. Default: ENVIRONMENT_ID."),
 ]
 FileIds = Annotated[
     list[str] | None,

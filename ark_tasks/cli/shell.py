@@ -5,15 +5,20 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from .. import VOLCENGINE_URL, ArkTasks
 from .output import inert
+
+if TYPE_CHECKING:
+    from .. import ArkTasks
 
 Options = Mapping[str, str | list[str] | bool | None]
 
 
-def command_line(client: ArkTasks, command: str, arguments: list[str], options: Options) -> str:
+def command_line(client: "ArkTasks", command: str, arguments: list[str], options: Options) -> str:
     """It names the client's base URL, but never its key."""
+    from .. import VOLCENGINE_URL
+
     base_url = None if client.base_url == VOLCENGINE_URL else client.base_url
     flags: list[str] = []
     for name, value in {**options, "--base-url": base_url}.items():

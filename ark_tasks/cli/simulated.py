@@ -82,7 +82,7 @@ def fake_server(
     speed: Annotated[float, typer.Option(help="How much faster than real time.")] = 1,
     as_json: AsJson = False,
 ) -> None:
-    """Serve a simulated Ark on loopback, whose agent starts a task for any message."""
+    """Serve a simulated Ark on loopback. Its agent starts a task for any message."""
     from ..testing import FakeArk
 
     fake = FakeArk(agent=scripted_agent)

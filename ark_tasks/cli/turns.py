@@ -32,7 +32,7 @@ def run(
     wishes: JobOptions,
     options: InSession,
 ) -> None:
-    """Send a message, and print the agent's answer once its tasks have ended."""
+    """Send a message, wait for its tasks, and print the answer."""
     with client_for(options) as client:
         if agent is None and environment is not None:
             raise ValueError("--env goes with --agent, to create a session.")
@@ -115,7 +115,7 @@ def confirm(
 
 
 def interrupt(*, options: InSession) -> None:
-    """Stop the agent's turn, discard queued messages, and try to cancel its tasks."""
+    """Stop the agent's turn. It drops queued messages, and tries to cancel tasks."""
     with connected(options) as session:
         receipt = session.interrupt()
         if options.as_json:

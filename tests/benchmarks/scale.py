@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ark_tasks import ArkTasks, AsyncArkTasks, WaitTimeoutError
 from ark_tasks.background import BackgroundJobs
-from ark_tasks.testing import AskConfirmation, Deliver, FakeArk, StartTask
+from ark_tasks.testing import AskConfirmation, Deliver, FakeArk, Pause, StartTask
 from tests.benchmarks.compare import child_cpu, replay_server
 from tests.benchmarks.worker import count, done, entered
 
@@ -157,7 +157,8 @@ def cli_job_times(command, size):
 
     def script(text):
         files = [Deliver(f"{n}.txt", b"x") for n in range(size)] if text == "deliver" else []
-        return [*[AskConfirmation()] * (text == "ask"), *files, *["a remark"] * size]
+        ask = [AskConfirmation(), Pause(1)] if text == "ask" else []  # So that the end comes live.
+        return [*ask, *files, *["a remark"] * size]
 
     def once():
         fake = FakeArk(agent=script)

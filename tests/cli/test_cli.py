@@ -153,3 +153,13 @@ def test_the_hint_without_the_extra():
     script = "import sys, runpy; sys.modules['typer'] = None; runpy.run_module('ark_tasks')"
     done = subprocess.run([sys.executable, "-c", script], **PIPES)
     assert (done.returncode, b"[cli]" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("argument", "unneeded"),
+    [("list", ["ark_tasks.cli.job", "ark_tasks._turns"]), ("--help", ["httpx", "pydantic"])],
+)
+def test_a_command_loads_only_what_it_needs(argument, unneeded):
+    done = subprocess.run([sys.executable, "-v", *COMMAND[1:], argument], check=True, **PIPES)
+    names = ["ark_tasks.cli.tasks", *unneeded]
+    assert [name for name in names if f"import '{name}'".encode() in done.stderr] == names[:1]

@@ -52,6 +52,7 @@ def test_each_listing_feeds_its_commands_as_json_too(ark, ids, remote):
         (b"task-1  succeeded  0:02", "'succeeded' is not a task id"),
         (b"task-1\nsesn-1", "It is a session's"),
         (b"task-1 \xe2\x80\xa6", "is not a task id"),
+        (b"TASK-1", "case was changed"),
         (b'"task-1', "is not a task id"),
         (b'{"task_id": "task-1"', "not valid JSON"),
         (b"[" * 100_000, "not valid JSON"),

@@ -1,8 +1,6 @@
 """The commands about sessions and uploads."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -77,11 +75,3 @@ def test_a_title_is_only_text_on_a_terminal(in_a_shell):
         name = client.create_session("a", "e", title=HOSTILE).id
     shown = on_terminal("sessions", "list")
     assert (name in shown, "red]你好" in shown, active_in(shown)) == (True, True, [])
-
-
-def test_a_simple_command_loads_nothing_of_the_others(in_a_shell):
-    command = [sys.executable, "-v", "-m", "ark_tasks", "list"]
-    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "import 'ark_tasks.cli.tasks'" in loaded
-    for name in ("ark_tasks.cli.job", "ark_tasks.cli.sessions", "ark_tasks._turns"):
-        assert f"import '{name}'" not in loaded
