@@ -16,11 +16,11 @@ nav:
       - Quick start: index.md
       - 快速开始: quickstart-zh.md
   - Guide:
+      - Turns: turns.md
+      - Tools and approvals: tools.md
       - Sessions and files: sessions.md
       - Tasks: tasks.md
       - Events: events.md
-      - Turns: turns.md
-      - Tools and approvals: tools.md
       - Errors and retries: errors.md
       - Logging and tracing: observing.md
       - Configuration: configuration.md

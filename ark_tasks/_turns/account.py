@@ -198,7 +198,10 @@ class Account:
 
     @property
     def is_shared(self) -> bool:
-        return self._is_mixed or (self.needs_usage_rise and self.usage_rise is None)
+        """Also when the usage or the tasks cannot be told, since false promises them exact."""
+        lacks_usage = self.needs_usage_rise and self.usage_rise is None
+        lacks_tasks = self.facts.tasks.is_withheld and self.run.tally.task_calls > 0
+        return self._is_mixed or lacks_usage or lacks_tasks
 
     @cached_property
     def _is_mixed(self) -> bool:

@@ -28,6 +28,8 @@ class TaskList:
     """No older task was left out."""
     last_ending_seen: float = -math.inf
     """When we last learnt that a task had ended."""
+    is_withheld: bool = False
+    """The list is refused, and not as it might be for a session that cannot have tasks."""
 
 
 @dataclass(frozen=True)

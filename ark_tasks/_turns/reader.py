@@ -22,7 +22,7 @@ from ..models.checkpoint import Checkpoint
 from ..models.events import Event, Usage
 from ..models.sessions import SessionInfo
 from .facts import Facts, Status
-from .tasks import TaskReader
+from .tasks import TaskReader, may_have_tasks
 from .window import MESSAGE, Window
 
 _CONTEXT = 60.0 + OVERLAP
@@ -44,6 +44,7 @@ class FactReader:
         self._deadline = deadline
         self._lag = source.lag
         self._floor = DAWN
+        self._may_have_tasks = True
         self.follower = Follower(session, replace(source, read_status=self._fetch_status), deadline)
         self.transcript = Transcript()
         window, now = Window(session.id, message_id), self._port.now()
@@ -121,7 +122,9 @@ class FactReader:
 
     async def read_tasks(self) -> None:
         start, read = self.facts.window.start, self.transcript.moment(self._port.now())
-        await self.tasks.read((start.at if start else DUSK) - _CONTEXT)
+        await self.tasks.read(
+            (start.at if start else DUSK) - _CONTEXT, may_have_tasks=self._may_have_tasks
+        )
         self.facts.tasks = self.tasks.listed(read)
 
     async def read_earlier(self) -> None:
@@ -154,6 +157,7 @@ class FactReader:
     async def _fetch_status(self, deadline: Deadline) -> SessionInfo:
         before, read = self.facts.status, self.transcript.moment(self._port.now())
         info = await self._session.info(deadline, once=True)
+        self._may_have_tasks = may_have_tasks(info)
         usage = (info.model_extra or {}).get("usage")
         tokens = usage.get("output_tokens", 0) if isinstance(usage, dict) else None
         since = min(before.since, read.time) if info.status == before.value else read.time

@@ -10,6 +10,7 @@ from .._events.transcript import Moment
 from .._io.clock import Deadline
 from .._tasks.reading import UNFINISHED, get_task, walk_tasks
 from ..errors import BadRequestError, NotFoundError, PermissionDeniedError
+from ..models.sessions import SessionInfo
 from ..models.tasks import Task
 from .account import created_at
 from .facts import TaskList
@@ -21,6 +22,16 @@ REFUSALS = (BadRequestError, NotFoundError, PermissionDeniedError)
 _REFUSALS_BELIEVED = 3
 
 
+def may_have_tasks(info: SessionInfo) -> bool:
+    """There are none in a self-hosted environment, or with a custom tool on the main agent."""
+    match info.model_dump():
+        case {"environment": {"config": {"type": "self_hosted"}}}:
+            return False
+        case {"agent": {"tools": [*tools]}}:
+            return not any(isinstance(t, dict) and t.get("type") == "custom" for t in tools)
+    return True
+
+
 class TaskReader:
     def __init__(self, session: SessionRef, place: Place, deadline: Deadline) -> None:
         self._session = session
@@ -30,18 +41,18 @@ class TaskReader:
         self._with_result: set[str] = set()
         self.refusals = 0
         """In a row."""
-        self._is_complete = False
+        self._is_complete = self._is_withheld = False
         self._last_ending_seen = -math.inf
 
     def listed(self, read: Moment) -> TaskList:
         tasks = sorted(self._known.values(), key=lambda task: task.created_at)
-        return TaskList(tasks, read, self._is_complete, self._last_ending_seen)
+        return TaskList(tasks, read, self._is_complete, self._last_ending_seen, self._is_withheld)
 
     @property
     def may_be_refused_by_chance(self) -> bool:
         return 0 < self.refusals < _REFUSALS_BELIEVED
 
-    async def read(self, since: ServerTime) -> None:
+    async def read(self, since: ServerTime, *, may_have_tasks: bool) -> None:
         """Bring up to date all tasks created from `since` on, and all that are or were open."""
         try:
             listed = await self._list(since)
@@ -49,11 +60,12 @@ class TaskReader:
             self.refusals += 1
             if self._known or self.may_be_refused_by_chance:
                 raise
+            self._is_withheld = may_have_tasks and not isinstance(error, BadRequestError)
             log.warning(
                 "Session %s lists no tasks, so the turn has none: %s", self._session.id, error
             )
             return
-        self.refusals = 0
+        self.refusals, self._is_withheld = 0, False
         for task in listed:
             self.note(task, has_result=False)
         names = {task.task_id for task in listed}

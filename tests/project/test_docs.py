@@ -36,13 +36,17 @@ def manuals_agent(text):
 @pytest.mark.parametrize(
     ("name", "printed"),
     [
+        ("index-1", "Agent: All 128 pass"),
+        ("index-2", "videos/harbour/"),
         ("tools-0", "shipped"),
         ("tools-1", "'maximum': 500"),
         ("tools-2", "Kept"),
         ("tools-3", "Gone"),
     ],
 )
-def test_the_examples_of_tools_do_what_they_say(as_user, fake_ark, name, printed, capsys):
+def test_the_recipes_and_the_examples_of_tools_do_what_they_say(
+    as_user, fake_ark, name, printed, capsys
+):
     fake_ark.agent = manuals_agent
     with ark_tasks.ArkTasks() as client:
         exec(PROGRAMS[name], {"client": client, "session": client.session(as_user.id)})
@@ -94,10 +98,12 @@ def test_testing_example(name, request):
 def test_shell_commands(fake_ark, tmp_path):
     """`make` targets are run by CI, and the install line by `make test-package`."""
     lines = [line for code in code_blocks("sh").values() for line in code.splitlines()]
+    fake_ark.agent = scripted_agent
     remote = fake_ark.add_session()
-    remote.on_message(scripted_agent)
+    (tmp_path / "repo.zip").write_bytes(b"PK")
     with fake_ark.serve(speed=20) as url:
         env = os.environ | {"ARK_API_KEY": "k", "ARK_BASE_URL": url, "SESSION_ID": remote.id}
+        env |= {"AGENT_ID": "agent-1", "ENVIRONMENT_ID": "env-1", "ARK_OUTPUTS_WAIT": "1"}
         env["PATH"] = os.path.dirname(sys.executable) + os.pathsep + env["PATH"]
         for line in lines:
             if line.startswith("make"):

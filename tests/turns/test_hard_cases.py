@@ -230,3 +230,23 @@ def test_following_a_turn_takes_steps_in_proportion_to_its_events(ark_client, fa
 
     steps_to_follow(1)  # Builds the validators.
     assert steps_to_follow(4000) < 11 * steps_to_follow(400)
+
+
+@pytest.mark.parametrize(
+    ("status", "record", "shared"),
+    [
+        (403, {}, True),
+        (404, {"agent": {"tools": [{"type": "agent_toolset_20260916"}]}}, True),
+        (404, {"agent": {"tools": [{"type": "custom"}]}}, False),
+        (403, {"environment": {"config": {"type": "self_hosted"}}}, False),
+        (400, {}, False),
+    ],
+)
+def test_a_refused_task_list_promises_nothing_unless_the_session_cannot_have_tasks(
+    session, remote, fake_ark, status, record, shared
+):
+    remote._record |= record
+    remote.on_message(UseTool(), "done")
+    fake_ark.fail(status, on="list_tasks", times=None)
+    turn = session.run_turn("go")
+    assert (turn.text, turn.shared) == ("done", shared)
