@@ -42,6 +42,7 @@ class Transcript:
         """Rises whenever `events` changes other than by growing at its end."""
         self._pushed: list[Event] = []
         self._stored: list[Event] = []
+        self._merged = 0  # How many of `_pushed` the last merge had.
         self._order = itertools.count(1)
 
     def moment(self, now: float) -> Moment:
@@ -89,7 +90,10 @@ class Transcript:
         return fresh
 
     def _add_stored(self, page: list[Event]) -> bool:
-        """An event that history filed late goes before the next one that it had already shown."""
+        """Returns whether the order may have changed.
+
+        An event that history filed late goes before the next one that it had already shown.
+        """
         before: dict[str, list[Event]] = {}
         fresh: list[Event] = []
         for event in page:
@@ -103,10 +107,14 @@ class Transcript:
         if before:
             self._stored = [e for old in self._stored for e in (*before.get(key_of(old), ()), old)]
         self._stored += fresh
-        return bool(before or fresh)
+        # A page that only repeats live events moves none. Merging for each would take square time.
+        is_repeat = self._merged == len(self._pushed) and all(
+            self.entry_of(e).pushed for e in fresh
+        )
+        return bool(before or (fresh and not is_repeat))
 
     def _merge(self) -> None:
         merged, taken = merge(self._stored, self._pushed)
         events = merged + self._pushed[taken:]
         self.revision += events[: len(self.events)] != self.events
-        self.events = events
+        self.events, self._merged = events, len(self._pushed)
