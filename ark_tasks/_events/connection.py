@@ -2,6 +2,8 @@
 
 import logging
 import math
+from collections.abc import Callable
+from functools import cached_property
 
 from .._api.failures import date_of
 from .._api.requester import Params
@@ -32,7 +34,6 @@ class Connection:
         self._reader = Reader(session.port, wakeup)
         self._stall_timeout = stall_timeout
         self._framer = Framer()
-        self._validate = event_adapter().validator.validate_json
         self._silence = 0.0  # Time spent waiting. A slow caller's own time proves nothing.
         self._events: list[Event] = []
         self._is_new = True
@@ -100,6 +101,11 @@ class Connection:
     async def close(self) -> None:
         await self._reader.close()
 
+    @cached_property
+    def _validate(self) -> Callable[[bytes], Event]:
+        """Building it takes 20 ms, for which a process's first message need not wait."""
+        return event_adapter().validator.validate_json
+
     def _parse(self, data: bytes) -> None:
         frames, comments = self._framer.feed(data)
         for comment in comments:
@@ -108,7 +114,7 @@ class Connection:
             elif b"ready" not in comment:
                 self.heartbeats += 1
         try:
-            events = list(map(self._validate, frames))
+            events = list(map(self._validate, frames)) if frames else []
         except ValueError:
             events = self._parse_singly(frames)
         self._events += events

@@ -115,8 +115,14 @@ class Follower:
     async def read(self, until: float = math.inf) -> Batch | None:
         """Do one step, waiting for events no later than `until`."""
         if not self._ready:
+            connection, calm_until = self._live.connection, self._schedule.calm_until
             try:
-                await self._step(self._port.check(self._deadline), until)
+                now = self._port.check(self._deadline)
+                if now < calm_until and connection is not None and not connection.ended:
+                    await connection.wait(min(until, calm_until), self._deadline)
+                    self._pass_live_events(connection)
+                else:
+                    await self._step(now, until)
             except GaveWay:
                 if (connection := self._live.connection) is not None:
                     connection.take_in()
@@ -137,7 +143,8 @@ class Follower:
         live, connection, held = self._live, self._live.connection, self._held
         audit_at = -math.inf if self._auditor.audit else self._schedule.due(holding=bool(held))
         audit_at, status_at = max(audit_at, self._retry.due), max(live.status_at, self._retry.due)
-        until = min(until, audit_at, status_at, live.connect_at)
+        due = min(audit_at, status_at, live.connect_at)
+        until, self._schedule.calm_until = min(until, due), -math.inf
         if self._errand is not None:
             await self._finish(self._errand)
         elif held and (self._ending.is_complete or (self._schedule.is_bridged and now < audit_at)):
@@ -155,6 +162,7 @@ class Follower:
         elif connection is None or connection.ended or len(held) > _MOST_HELD:
             await self._port.wait(self.wakeup, until, self._deadline)
         else:
+            self._schedule.note_calm(now, min(due, live.status_after_life(now)))
             await connection.wait(until, self._deadline)
             self._pass_live_events(connection)
 

@@ -30,12 +30,18 @@ class Schedule:
         """When the latest gap ended. Infinite while it lasts."""
         self.is_bridged = True
         """History has been read up to the live stream, so live events keep their order."""
+        self.calm_until = -math.inf
+        """Before this time nothing falls due, whatever events pass. Any new plan takes it back."""
+
+    def note_calm(self, now: float, until: float) -> None:
+        """Nothing is due before `until`, but an event would bring an audit within one period."""
+        self.calm_until = min(until, now + self._period) if self.is_bridged else -math.inf
 
     def gap_opened(self) -> None:
-        self.gap_until, self._planned = math.inf, []
+        self.gap_until, self._planned, self.calm_until = math.inf, [], -math.inf
 
     def gap_ended(self, now: float) -> None:
-        self.gap_until, self.is_bridged = now, False
+        self.gap_until, self.is_bridged, self.calm_until = now, False, -math.inf
         self._planned = [now + delay for delay in _AFTER_GAP if delay < self._lag]
         self._planned.append(now + self._lag)
         self._bridging.reset()
@@ -43,6 +49,7 @@ class Schedule:
     def ask(self, when: float) -> None:
         """Have a thorough audit begin at this time or later."""
         self._asked_at = min(self._asked_at, when)
+        self.calm_until = min(self.calm_until, when)
 
     def note_events(self, now: float) -> None:
         self._routine.reset(min(self._routine.due, now + self._period))

@@ -109,8 +109,12 @@ class Subscription:
             await self.connection.close()
             self.connection = None
 
+    def status_after_life(self, now: float) -> float:
+        """When the status would be due if an event came now."""
+        return now + QUIET if self._source.routine else math.inf
+
     def note_life(self, now: float) -> None:
-        self._status_check.reset(now + QUIET if self._source.routine else math.inf)
+        self._status_check.reset(self.status_after_life(now))
 
     async def check_status(self, gives_way: Callable[[], bool]) -> None:
         place = Place(Urgency.AUDIT, self.wakeup, gives_way, since=self._status_check.due)

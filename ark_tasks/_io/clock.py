@@ -1,6 +1,5 @@
 """Time, and waiting for it. Tests replace all of this with a virtual clock."""
 
-import contextlib
 import math
 import random
 import threading
@@ -60,8 +59,10 @@ class _ThreadWakeup:
 
     def ring(self) -> None:
         if self._silent.locked():
-            with contextlib.suppress(RuntimeError):  # Another thread rang first.
+            try:  # noqa: SIM105 (`suppress` costs three calls for each event of a stream.)
                 self._silent.release()
+            except RuntimeError:
+                pass  # Another thread rang first.
 
     async def wait(self, until: float = math.inf, endless: str | None = None) -> None:
         self._silent.acquire(timeout=min(max(until - time.monotonic(), 0), threading.TIMEOUT_MAX))

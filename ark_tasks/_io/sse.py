@@ -6,7 +6,7 @@ comments out on the side and gives it whole frames only, which it can never bloc
 
 import codecs
 import re
-from collections.abc import Iterator
+from typing import cast
 
 import httpx
 from httpx_sse import EventSource
@@ -16,22 +16,24 @@ from ..models.decoding import MAX_BYTES
 _COMMENT = re.compile(rb"\n:([^\n]*)")
 
 
-class _WholeFrames(httpx.Response):
-    """Stands in for the response. Latin-1 maps bytes to characters one to one, at copying speed."""
+class _WholeFrames:
+    """All that httpx-sse uses of a response. Latin-1 maps bytes to characters at copying speed."""
 
-    frames = b""
+    def __init__(self) -> None:
+        self.headers = {"content-type": "text/event-stream"}
+        self.frames = b""
 
-    def iter_text(self, chunk_size: int | None = None) -> Iterator[str]:
+    def iter_text(self) -> list[str]:
         frames, self.frames = self.frames, b""
-        yield frames.decode("latin-1")
+        return [frames.decode("latin-1")]
 
 
 class Framer:
     """Any chunking of the same bytes gives the same frames, in time linear in their size."""
 
     def __init__(self) -> None:
-        self._whole = _WholeFrames(200, headers={"content-type": "text/event-stream"})
-        self._source = EventSource(self._whole)
+        self._whole = _WholeFrames()
+        self._source = EventSource(cast(httpx.Response, self._whole))
         self._start: bytes | None = b""  # The first bytes, while they may yet be a BOM.
         self._after_cr = False
         self._line: list[bytes] = []  # An unfinished line.
