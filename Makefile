@@ -8,7 +8,7 @@ needs_.venv-arkruntime = -e ".[testing]" hypothesis "arkruntime==0.17.*"
 needs_.venv-bumblehive = -e ".[testing]" hypothesis "bumblehive==0.4.*"
 needs_.venv-fleet = -e ".[testing]" hypothesis "temporalio>=1.38,<2"
 needs_.venv-bench-ours = .
-needs_.venv-bench-theirs = "arkruntime==0.17.*"
+needs_.venv-bench-theirs = "arkruntime==0.17.*" httpx-aiohttp
 # The lowest versions that pyproject.toml allows. A test checks that the two agree.
 needs_.venv-lowest = -e ".[dev]" httpx==0.28.1 httpx-sse==0.4.3 pydantic==2.12.0 \
 	sniffio==1.3.0 tenacity==9.0.0 rich==13.9.0 typer==0.16.0 "click<8.3" \
@@ -60,6 +60,7 @@ bench: .venv/ready .venv-bench-ours/ready .venv-bench-theirs/ready
 	.venv-bench-ours/bin/pip install --quiet --no-deps --force-reinstall .
 	.venv/bin/python -m tests.benchmarks.compare .venv-bench-ours .venv-bench-theirs
 	.venv/bin/python -m tests.benchmarks.breakdown
+	.venv/bin/python -m tests.benchmarks.features
 	.venv/bin/python -m tests.benchmarks.scale
 
 soak: .venv/ready

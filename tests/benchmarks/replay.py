@@ -1,198 +1,249 @@
-"""A loopback server that replays prepared bytes, so that its own cost stays out of the figures.
+"""A loopback server that plays set scenes cheaply, so that it keeps ahead of any client.
 
-The session id picks the scenario. Run as a process, it prints its port.
+A session's id is `SCENE.OLD.ANYTHING`: what its stream plays, and how many old events it starts
+with. Whatever is pushed is also in history a second later. Run as a process, it prints its port.
 """
 
 import asyncio
+import bisect
+import collections
+import contextlib
 import functools
 import json
 import random
+import re
 import time
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
+from email.utils import formatdate
 from urllib.parse import parse_qs
 
-EVENTS = 20_000
-START = int(time.time()) - 10**6
-WORDS = [
-    "测试",
-    "通过",
-    "正在生成",
-    "视频",
-    "结果如下",
-    "失败",
-    "the",
-    "build",
-    "tests/test_api.py",
-    "ok",
-    "\n",
-    "，",
-]
+from tests.benchmarks import samples
+from tests.benchmarks.samples import EVENTS, encode
+
+LONG_AGO = time.time() - 10**6
+HISTORY_LAG = 1
+LATENCY = {"slow": 0.05, "far": 0.1}
+"""Seconds added to each request of these scenes."""
+BUSY_PAUSE = 0.2
+"""Between two frames of a busy stream."""
+BUSY_PIECES = 50
+"""The previews of each message on a busy stream."""
 
 
-def stamp(seconds):
-    moment = datetime.fromtimestamp(START + seconds, timezone(timedelta(hours=8)))
-    return moment.isoformat(timespec="microseconds").replace("+", "192+")
-
-
-def event_bodies(rng):
-    """Turns with tool calls. The mean event is about 1 KB, and tool results reach 20 KB."""
-
-    def text(size):
-        return [{"type": "text", "text": "".join(rng.choices(WORDS, k=size // 6 + 1))}]
-
-    def request(output):
-        usage = {"input_tokens": rng.randrange(9999), "output_tokens": 42, "speed": "standard"}
-        yield {"type": "span.model_request_start"}
-        yield {"type": "agent.thinking", "content": text(rng.randrange(1200))}
-        yield output
-        yield {
-            "type": "span.model_request_end",
-            "model_request_start_id": "sevt-1",
-            "is_error": False,
-            "model_usage": usage,
-        }
-
-    while True:
-        yield {"type": "session.status_running"}
-        yield {"type": "user.message", "content": text(150)}
-        for _ in range(rng.randrange(1, 5)):
-            command = {"command": "pytest -q tests/test_api.py", "timeout": 60}
-            yield from request(
-                {
-                    "type": "agent.tool_use",
-                    "name": "bash",
-                    "input": command,
-                    "evaluated_permission": "allow",
-                }
-            )
-            content = text(min(int(rng.expovariate(1 / 4500)), 19_000))
-            yield {
-                "type": "agent.tool_result",
-                "tool_use_id": "call_1",
-                "content": content,
-                "is_error": False,
-            }
-        yield from request({"type": "agent.message", "content": text(rng.randrange(2500))})
-        yield {"type": "session.status_idle", "stop_reason": {"type": "end_turn"}}
-
-
-def encode(value):
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
-
-
-def dated(number, tail):
+@functools.cache
+def old_stamps(count):
     """Two events a second."""
-    return b'{"id":"sevt-20260926143025-%010d","processed_at":"%s",%s' % (
-        number,
-        stamp(number / 2).encode(),
-        tail,
-    )
-
-
-def task(number, **more):
-    tool = {
-        "name": "video_generate",
-        "tool_use_id": "toolu_02",
-        "description": "Generate a city night video",
-    }
-    ids = {
-        "task_id": f"task-20260910173330-{number:05}",
-        "session_id": "sesn-1",
-        "session_thread_id": "sthr-1",
-    }
-    times = {"created_at": 1789032810494, "started_at": 1789032813926, "finished_at": 1789032884862}
-    return (
-        ids | {"tool": tool, "state": "succeeded", "summary": "生成一段城市夜景视频"} | times | more
-    )
-
-
-def ok(body):
-    return b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (
-        len(body),
-        body,
-    )
+    return [LONG_AGO + number / 2 for number in range(count)]
 
 
 def chunk(data):
     return b"%x\r\n%s\r\n" % (len(data), data)
 
 
+def frame(body):
+    return b"data: %s\n\n" % body
+
+
+class Session:
+    def __init__(self, name):
+        self.name = name
+        self.scene, old, *_ = [*name.split("."), 0]
+        self.stamps = old_stamps(int(old))  # Shared, until something is added.
+        self.own = {}  # The ids and JSON of the events that are not samples, by number.
+        self.is_shared = True
+        self.writer = None
+        self.marks = {}
+
+    def now(self):
+        """A scene that hurries through hours of events takes the service's clock with it."""
+        return max([time.time(), *self.stamps[-1:]])
+
+    def parts(self, number):
+        return self.own.get(number) or (samples.event_id(number), samples.tails()[number % EVENTS])
+
+    def event(self, number):
+        name, tail = self.parts(number)
+        return samples.dated(name, self.stamps[number], tail)
+
+    def add(self, body=None, *, ahead=0):
+        """Store the next sample, or `body`, and return its frame."""
+        if self.is_shared:
+            self.stamps, self.is_shared = self.stamps.copy(), False
+        number = len(self.stamps)
+        if body is not None:
+            rest = {key: value for key, value in body.items() if key != "id"}
+            name = body.get("id", "").encode() or samples.event_id(number)
+            self.own[number] = name, encode(rest)[1:]
+        self.stamps.append(self.now() + ahead)
+        return frame(self.event(number))
+
+    def page(self, query):
+        numbers = range(bisect.bisect(self.stamps, self.now() - HISTORY_LAG))
+        for bound, find, is_lower in (
+            ("gte", bisect.bisect_left, True),
+            ("gt", bisect.bisect_right, True),
+            ("lt", bisect.bisect_left, False),
+            ("lte", bisect.bisect_right, False),
+        ):
+            for text in query.get(f"created_at[{bound}]", []):
+                at = find(self.stamps, datetime.fromisoformat(text).timestamp())
+                start, stop = numbers.start, numbers.stop
+                numbers = range(max(start, at), stop) if is_lower else range(start, min(stop, at))
+        if query.get("order") == ["desc"]:
+            numbers = numbers[::-1]
+        for token in query.get("page", []):
+            numbers = range(int(token), numbers.stop, numbers.step)
+        types = tuple(b'"type":"%s"' % kind.encode() for kind in query.get("types", []))
+        wanted = (n for n in numbers if not types or self.parts(n)[1].startswith(types))
+        limit = min(int(query.get("limit", [50])[0]), 200)
+        data = b",".join(
+            self.event(number) for _, number in zip(range(limit), wanted, strict=False)
+        )
+        more = b',"next_page":"%d"' % after if (after := next(wanted, None)) is not None else b""
+        return b'{"data":[%s]%s}' % (data, more)
+
+
+class Scenes:
+    """What each stream plays after `: ready`."""
+
+    def __init__(self):
+        self.starts = collections.defaultdict(asyncio.Event)
+
+    async def backlog(self, session, writer):
+        whole = b"".join(session.add() for _ in range(EVENTS))
+        await pour(writer, [whole[at : at + 65536] for at in range(0, len(whole), 65536)])
+
+    async def chunks(self, session, writer):
+        await pour(writer, [session.add() for _ in range(EVENTS)])
+
+    async def paced(self, session, writer):
+        for _ in range(1000):
+            await asyncio.sleep(0.001)
+            writer.write(chunk(session.add()))
+
+    async def endless(self, session, writer):
+        await asyncio.sleep(0.5)
+        while True:
+            await pour(writer, [session.add(ahead=0.5) for _ in range(100)])
+            await asyncio.sleep(0)
+
+    async def busy(self, session, writer):
+        """Each stream is at its own place in the samples, and keeps its own beat."""
+        *_, group, place = session.name.split(".")
+        await self.starts[group].wait()
+        rng = random.Random(place)
+        due = time.monotonic() + BUSY_PAUSE * rng.random()
+        for data in busy_frames(session, rng.randrange(EVENTS // 2)):
+            writer.write(chunk(data))
+            due += BUSY_PAUSE
+            await asyncio.sleep(due - time.monotonic())
+            await writer.drain()
+
+
+def busy_frames(session, first):
+    for tail in samples.tails()[first:]:
+        body = json.loads(b"{" + tail)
+        if body["type"] == "agent.message":
+            name = samples.event_id(len(session.stamps)).decode()
+            for piece in range(BUSY_PIECES):
+                yield frame(samples.preview(name, piece))
+        yield session.add(body)
+
+
+async def pour(writer, pieces):
+    data = memoryview(b"".join(map(chunk, pieces)))
+    for at in range(0, len(data), 2**18):
+        writer.write(data[at : at + 2**18])
+        await writer.drain()
+
+
 class Replay:
     def __init__(self):
-        bodies = event_bodies(random.Random(1))
-        self.tails = [encode(next(bodies))[1:] for _ in range(EVENTS)]
-        frames = [self.frame(number) for number in range(EVENTS)]
-        whole = b"".join(frames)
-        self.streams = {
-            "backlog": b"".join(
-                chunk(whole[at : at + 65536]) for at in range(0, len(whole), 65536)
-            ),
-            "chunks": b"".join(map(chunk, frames)),
-            "quiet": chunk(frames[3]),
-        }
-        self.sizes = {"history": EVENTS, "gap": EVENTS, "long": 200_000}
+        self.sessions = functools.cache(Session)
+        self.scenes = Scenes()
+        self.counts = collections.Counter()
         result = {
             "status": "ok",
             "content": [{"type": "text", "text": "Saved to /workspace/out/city.mp4"}],
+            "meta_info": {"task_id": "cgt-1", "output_path": "/workspace/out/city.mp4"},
         }
-        result["meta_info"] = {"task_id": "cgt-1", "output_path": "/workspace/out/city.mp4"}
-        self.task = ok(encode(task(1, result=result)))
-        self.tasks = ok(encode({"items": [task(number) for number in range(50)]}))
-        self.mean = len(whole) // EVENTS
-        self.page = functools.lru_cache(200)(self.page)
+        self.task = encode(samples.task(1, result=result))
+        self.tasks = encode({"items": [samples.task(number) for number in range(50)]})
 
-    def frame(self, number):
-        return b"data: %s\n\n" % dated(number, self.tails[number % EVENTS])
+    def answer(self, session, route, query):
+        match route:
+            case ["events"]:
+                return session.page(query)
+            case ["tasks"]:
+                return self.tasks
+            case ["tasks", _]:
+                return self.task
+            # The rest of these are the benchmark's own controls.
+            case ["grow"]:
+                session.stamps = old_stamps(int(query["to"][0]))
+            case ["start"]:
+                self.scenes.starts[session.name].set()
+            case ["counts"]:
+                return encode({**self.counts, **session.marks})
+        return encode({"id": session.name, "type": "session", "status": "idle"})
 
-    def page(self, size, order, start, limit, inputs):
-        numbers = range(size)[:: -1 if order == "desc" else 1]
-        if inputs:
-            numbers = [n for n in numbers if self.tails[n % EVENTS].startswith(b'"type":"user.')]
-        data = b",".join(dated(n, self.tails[n % EVENTS]) for n in numbers[start : start + limit])
-        more = b',"next_page":"%d"' % (start + limit) if start + limit < len(numbers) else b""
-        return ok(b'{"data":[%s]%s}' % (data, more))
+    def take_message(self, session, body):
+        session.marks["sent_at"] = time.monotonic()
+        message = json.loads(body)["events"][0]
 
-    def answer(self, name, rest, query):
-        if rest == ["events"]:
-            start, limit = int(query.get("page", 0)), int(query.get("limit", 50))
-            return self.page(
-                self.sizes.get(name, 0), query.get("order"), start, limit, "types" in query
-            )
-        if rest == ["resize"]:
-            self.sizes[name] = int(query["to"])
-        if rest[:1] == ["tasks"]:
-            return self.task if rest[1:] else self.tasks
-        return ok(encode({"id": name, "status": "idle", "mean_event_bytes": self.mean}))
+        def reply():
+            frames = b"".join(map(session.add, samples.plain_turn(message)))
+            if session.writer is not None:
+                session.writer.write(chunk(frames))
+            session.marks["idle_at"] = time.monotonic()
 
-    async def stream(self, name, writer):
-        head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
-        writer.write(head + chunk(b": ready\n\n"))
-        data = memoryview(self.streams.get(name, b""))
-        for at in range(0, len(data), 2**18):
-            writer.write(data[at : at + 2**18])
-            await writer.drain()
-        for number in range({"paced": 1000, "endless": 1_100_000}.get(name, 0)):
-            writer.write(chunk(self.frame(number)))
-            await (asyncio.sleep(0.001) if name == "paced" else writer.drain())
+        asyncio.get_running_loop().call_later(2 * LATENCY.get(session.scene, 0), reply)
+        return encode({"data": [{"id": "sevt-message"} | message]})
+
+    def write(self, writer, session, headers, body):
+        date = formatdate(session.now(), usegmt=True).encode()
+        data = b"HTTP/1.1 200 OK\r\nDate: %s\r\n%s\r\n\r\n%s" % (date, headers, body)
+        self.counts["bytes"] += len(data)
+        writer.write(data)
+
+    async def stream(self, session, writer):
+        headers = b"Content-Type: text/event-stream\r\nTransfer-Encoding: chunked"
+        self.write(writer, session, headers, chunk(b": ready\n\n"))
+        self.counts["streams"] += 1
+        session.writer = writer
+        with contextlib.suppress(ConnectionError):
+            if play := getattr(self.scenes, session.scene, None):
+                await play(session, writer)
+            while True:
+                await asyncio.sleep(15)
+                writer.write(chunk(b": heartbeat\n\n"))
 
     async def serve(self, reader, writer):
-        try:
+        with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
             while head := await reader.readuntil(b"\r\n\r\n"):
                 path, _, query = head.split(b" ", 2)[1].decode().partition("?")
-                name, *rest = path.split("/sessions/")[1].split("/")
-                if rest == ["events", "stream"]:
-                    await self.stream(name, writer)
-                else:
-                    if name == "slow":
-                        await asyncio.sleep(0.05)
-                    writer.write(
-                        self.answer(name, rest, {k: v[0] for k, v in parse_qs(query).items()})
-                    )
-        except (asyncio.IncompleteReadError, ConnectionError):
-            writer.close()
+                name, *route = path.split("/sessions/")[1].split("/")
+                session, body = self.sessions(name), None
+                if head.startswith(b"POST"):
+                    size = int(re.search(rb"(?i)content-length: (\d+)", head)[1])
+                    body = self.take_message(session, await reader.readexactly(size))
+                if session.scene in LATENCY:
+                    await asyncio.sleep(LATENCY[session.scene])
+                if route == ["events", "stream"]:
+                    playing = asyncio.create_task(self.stream(session, writer))
+                    try:
+                        await reader.read()
+                    finally:
+                        playing.cancel()
+                    break
+                body = body or self.answer(session, route, parse_qs(query))
+                headers = b"Content-Type: application/json\r\nContent-Length: %d" % len(body)
+                self.write(writer, session, headers, body)
+        writer.close()
 
 
 async def main():
+    samples.tails()
     server = await asyncio.start_server(Replay().serve, "127.0.0.1", 0, backlog=4096)
     print(server.sockets[0].getsockname()[1], flush=True)
     await server.serve_forever()

@@ -1,4 +1,7 @@
-"""Everything else that users call, at the usual size and ten times that; and the stated bounds."""
+"""The stated bounds, and each command at the usual size and ten times that.
+
+Arguments pick rows: `bounds`, or the first word of a command.
+"""
 
 import asyncio
 import json
@@ -14,118 +17,10 @@ from pathlib import Path
 
 from ark_tasks import ArkTasks, AsyncArkTasks, WaitTimeoutError
 from ark_tasks.background import BackgroundJobs
-from ark_tasks.testing import AskConfirmation, Deliver, FakeArk, Pause, StartTask
+from ark_tasks.testing import AskConfirmation, Deliver, FakeArk, Pause
 from tests.benchmarks.compare import child_cpu, replay_server
-from tests.benchmarks.worker import count, done, entered
-
-
-class Stopwatch:
-    def __enter__(self):
-        self.began = time.process_time()
-        return self
-
-    def __exit__(self, *exc_info):
-        self.seconds = time.process_time() - self.began
-
-
-async def turn(remote, session, size, watch):
-    remote.on_message(*["a remark"] * size, StartTask(then=["done"]))
-    with watch:
-        assert (await done(session.run_turn("go"))).text == "done"
-
-
-async def turn_of_tasks(remote, session, size, watch):
-    remote.on_message(*[StartTask(states=[("running", 0.25), "succeeded"], then=["ok"])] * size)
-    with watch:
-        async with entered(session.stream_turn("go")) as stream:
-            assert await count(stream) > size
-
-
-async def shared_poll(remote, session, size, watch):
-    ids = [remote.add_task(states=["succeeded"]).task_id for _ in range(size - 32)]
-    ids += [remote.add_task(states=[("running", 4 * n), "failed"]).task_id for n in range(32)]
-    with watch:
-        assert len(await done(session.wait_for_all(ids))) == size
-
-
-async def checkpoints(remote, session, size, watch):
-    for _ in range(size):
-        remote.say("x")
-        remote._clock.advance(0.5)
-    with watch:
-        async with entered(session.stream_events(start="beginning")) as events:
-            for _ in range(size):
-                await done(anext(events) if hasattr(events, "__anext__") else next(events))
-                assert events.checkpoint.token
-
-
-async def one_big_event(remote, session, size, watch):
-    data = (
-        b'data: {"id":"e","type":"agent.message","content":[{"type":"text","text":"%s"}]}\n\n'
-        % (b"x" * int(size * 2**20))
-    )
-    async with entered(session.stream_events()) as events:
-        for at in range(0, len(data), 16384):
-            remote.push_raw(data[at : at + 16384])
-        with watch:
-            assert await count(events, 1) == 1
-
-
-async def download(remote, session, size, watch):
-    task = remote.add_task(states=["succeeded"], video=bytes(size * 2**20))
-    with tempfile.TemporaryDirectory() as folder, watch:
-        await done(session.download_video(task.task_id, folder))
-
-
-async def long_wait(remote, session, size, watch):
-    task = remote.add_task(states=[("running", 3600 * size), "succeeded"])
-    with watch:
-        await done(session.wait_for(task.task_id))
-
-
-async def jobs_of(store, size, watch):
-    with watch:
-        async with BackgroundJobs(store=store) as jobs:
-            for _ in range(size):
-                await jobs.submit(asyncio.sleep(0, "result"))
-                await jobs.wait()
-                with jobs.round() as current:
-                    current.take()
-
-
-async def jobs(remote, session, size, watch):
-    await jobs_of(None, size, watch)
-
-
-async def stored_jobs(remote, session, size, watch):
-    with tempfile.TemporaryDirectory() as folder:
-        await jobs_of(f"{folder}/jobs.db", size, watch)
-
-
-WORK = [
-    ("A turn of {} messages", turn, 50),
-    ("A streamed turn of {} tasks", turn_of_tasks, 10),
-    ("wait_for_all of {} tasks, 32 of them running", shared_poll, 64),
-    ("A token after each of {} events", checkpoints, 2000),
-    ("One event of {} MiB", one_big_event, 3.2),
-    ("A download of {} MiB", download, 20),
-    ("A simulated wait of {} h", long_wait, 1),
-    ("{} background jobs", jobs, 1000),
-    ("{} background jobs with a store", stored_jobs, 100),
-]
-
-
-def library_times(work, size, mode):
-    async def once():
-        fake, watch = FakeArk(), Stopwatch()
-        remote, client = (
-            fake.add_session(),
-            (fake.client if mode == "sync" else fake.async_client)(),
-        )
-        await work(remote, client.session(remote.id), size, watch)
-        return watch.seconds
-
-    return statistics.median(asyncio.run(once()) for _ in range(3))
+from tests.benchmarks.features import growth_header, growth_row
+from tests.benchmarks.worker import done, entered
 
 
 def cli_times(command, size):
@@ -177,13 +72,6 @@ def cli_job_times(command, size):
     return statistics.median(once() for _ in range(3))
 
 
-def row(title, mode, small, large):
-    print(
-        f"| {title} | {mode} | {1000 * small:.0f} | {1000 * large:.0f} | {large / small:.1f}x |",
-        flush=True,
-    )
-
-
 async def real_time_bounds(mode):
     fake = FakeArk()
     remote = fake.add_session()
@@ -230,7 +118,7 @@ def resident_mb():
 
 def memory(url, name, total):
     """The stream arrives far faster than it is stamped, so history_lag is cut to match."""
-    options = {"start": "beginning"} if name == "long" else {"history_lag": 0.1}
+    options = {"start": "beginning"} if name != "endless" else {"history_lag": 0.1}
     with (
         ArkTasks(api_key="k", base_url=url) as client,
         client.session(name).stream_events(**options) as events,
@@ -240,24 +128,24 @@ def memory(url, name, total):
             assert sum(1 for _ in islice(events, total // 10)) == total // 10
             sizes.append(resident_mb())
     print(
-        f"Memory over {total:,} {'replayed' if name == 'long' else 'live'} events: {sizes[0]:.0f} MB after a tenth, {sizes[-1]:.0f} MB at the end"
+        f"Memory over {total:,} {'live' if name == 'endless' else 'replayed'} events: {sizes[0]:.0f} MB after a tenth, {sizes[-1]:.0f} MB at the end"
     )
 
 
-def main():
-    logging.disable()
+def bounds():
     with replay_server() as url:
-        memory(url, "long", 200_000)
+        memory(url, "still.200000", 200_000)
         memory(url, "endless", 1_000_000)
     for mode in ("sync", "async"):
         asyncio.run(real_time_bounds(mode))
     asyncio.run(delivery_delay())
-    print("\n| Work | Through | CPU, ms | At ten times the size | Growth |\n" + "|---" * 5 + "|")
-    for title, work, size in WORK:
-        for mode in ["async"] if "jobs" in title else ["sync", "async"]:
-            row(
-                title.format(size), mode, *(library_times(work, n, mode) for n in (size, 10 * size))
-            )
+
+
+def main(*names):
+    logging.disable()
+    if "bounds" in names or not names:
+        bounds()
+    growth_header()
     commands = {
         "list": "50 tasks",
         "get ID": "5,000 lines",
@@ -268,8 +156,6 @@ def main():
         "run go": "50 messages",
         "download ID": "12 MiB",
     }
-    for command, size in commands.items():
-        row(f"`{command}`, {size}", "CLI", cli_times(command, 50), cli_times(command, 500))
     jobs = {
         "run go --file data.bin": "6 MiB",
         "run deliver --outputs out --outputs-wait 0 --delete": "50 outputs",
@@ -282,9 +168,11 @@ def main():
         "sessions archive -": "50 sessions",
         "sessions delete -": "50 sessions",
     }
-    for command, size in jobs.items():
-        row(f"`{command}`, {size}", "CLI", *(cli_job_times(command, n) for n in (50, 500)))
+    for table, measure in ((commands, cli_times), (jobs, cli_job_times)):
+        for command, size in table.items():
+            if command.split()[0] in names or not names:
+                growth_row(f"`{command}`, {size}", "CLI", *(measure(command, n) for n in (50, 500)))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -12,11 +12,29 @@ import resource
 import statistics
 import sys
 import time
+import uuid
 from itertools import islice
 
 import httpx
 
 EVENTS = 20_000
+HISTORY = f"still.{EVENTS}"
+BUSY_STREAMS = 500
+BUSY_FRAMES = 625
+"""Five a second for 125 s, which takes in two audits of each stream."""
+
+
+def fresh(scene, old=0):
+    """The id of a new session of the replay server."""
+    return f"{scene}.{old}.{uuid.uuid4().hex}"
+
+
+def transport(mode):
+    if mode != "aiohttp":
+        return {}
+    from httpx_aiohttp import HttpxAiohttpClient
+
+    return {"http_client": HttpxAiohttpClient(limits=httpx.Limits(max_connections=None))}
 
 
 async def done(value):
@@ -45,7 +63,11 @@ class Ours:
         import ark_tasks
 
         cls = ark_tasks.ArkTasks if mode == "sync" else ark_tasks.AsyncArkTasks
-        self.client = cls(api_key="k", base_url=url)
+        self.options = transport(mode)
+        self.client = cls(api_key="k", base_url=url, **self.options)
+
+    async def get(self, path, **params):
+        return await done(self.client.request("GET", f"/sessions/{path}", params=params))
 
     async def task(self, name="s"):
         assert (await done(self.client.session(name).get_task("t"))).state == "succeeded"
@@ -54,43 +76,42 @@ class Ours:
         assert await count(self.client.session("s").list_tasks()) == 50
 
     async def history(self):
-        assert await count(self.client.session("history").list_events()) == EVENTS
+        assert await count(self.client.session(HISTORY).list_events()) == EVENTS
 
-    async def stream(self, name, most):
-        async with entered(self.client.session(name).stream_events()) as events:
+    async def stream(self, name, most, opened=list):
+        session = self.client.session(name)
+        async with entered(session.stream_events(previews=name.startswith("busy"))) as events:
+            opened()
             assert await count(events, most) == most
 
     async def before_gap(self):
-        await done(self.client.request("GET", "/sessions/gap/resize", params={"to": EVENTS - 100}))
-        async with entered(self.client.session("gap").stream_events()) as events:
+        self.session = self.client.session(fresh("still", EVENTS - 100))
+        async with entered(self.session.stream_events()) as events:
             self.checkpoint = events.checkpoint
-        await done(self.client.request("GET", "/sessions/gap/resize", params={"to": EVENTS}))
+        await self.get(f"{self.session.id}/grow", to=EVENTS)
 
     async def gap(self):
-        async with entered(
-            self.client.session("gap").stream_events(start=self.checkpoint)
-        ) as events:
+        async with entered(self.session.stream_events(start=self.checkpoint)) as events:
             assert await count(events, 100) == 100
 
-    async def hold_stream(self, opened):
-        async with self.client.session("quiet").stream_events() as events:
-            async for _ in events:
-                opened.append(1)
+    async def turn(self, name):
+        assert (await done(self.client.session(name).run_turn("go"))).text == "done"
 
 
 class Theirs:
     def __init__(self, url, mode):
         import arkruntime
 
-        self.client = (arkruntime.Ark if mode == "sync" else arkruntime.AsyncArk)(
-            api_key="k", base_url=url
-        )
+        cls = arkruntime.Ark if mode == "sync" else arkruntime.AsyncArk
+        self.options = transport(mode)
+        self.client = cls(api_key="k", base_url=url, **self.options)
         self.known = {f"sevt-20260926143025-{number:010}" for number in range(EVENTS - 100)}
 
+    async def get(self, path):
+        return await done(self.client.get(f"/sessions/{path}", cast_to=object))
+
     async def task(self, name="s"):
-        assert (await done(self.client.get(f"/sessions/{name}/tasks/t", cast_to=object)))[
-            "state"
-        ] == "succeeded"
+        assert (await self.get(f"{name}/tasks/t"))["state"] == "succeeded"
 
     async def page(self):
         options = {"params": {"limit": 50}}
@@ -112,29 +133,48 @@ class Theirs:
         return total
 
     async def history(self):
-        assert await self.read_all("history", ()) == EVENTS
+        assert await self.read_all(HISTORY, ()) == EVENTS
 
-    async def stream(self, name, most):
+    async def stream(self, name, most, opened=list):
         events = await done(self.client.sessions.events.stream(name))
+        opened()  # Only the server knows when it has really subscribed.
         assert await count(events, most) == most
         await done((getattr(events, "aclose", None) or events.close)())
 
     async def gap(self):
-        assert await self.read_all("history", self.known) == 100
+        assert await self.read_all(HISTORY, self.known) == 100
 
-    async def hold_stream(self, opened):
-        async for _ in await done(self.client.sessions.events.stream("quiet")):
-            opened.append(1)
+    async def turn(self, name):
+        """The vendor's safe recipe: subscribe, read all history, send."""
+        subscribed = asyncio.Event()
+
+        async def note_reply(response):
+            subscribed.set()
+
+        async def until_idle():
+            async with contextlib.aclosing(self.client.sessions.events.stream(name)) as events:
+                async for event in events:
+                    if event.type == "session.status_idle":
+                        return
+
+        # Its stream connects when it is first read, and gives no sign of having done so.
+        self.client._client.event_hooks["response"].append(note_reply)
+        reading = asyncio.create_task(until_idle())
+        await subscribed.wait()
+        await self.read_all(name, ())
+        message = {"type": "user.message", "content": [{"type": "text", "text": "go"}]}
+        await self.client.sessions.events.send(name, events=[message])
+        await reading
 
 
 class Floor:
     """An httpx client that parses nothing."""
 
     def __init__(self, url, mode):
-        self.mode = mode
-        self.client = (httpx.Client if mode == "sync" else httpx.AsyncClient)(
-            base_url=url, timeout=600
-        )
+        cls = httpx.Client if mode == "sync" else httpx.AsyncClient
+        self.mode, self.options = mode, {}
+        self.client = transport(mode).get("http_client") or cls()
+        self.client.base_url, self.client.timeout = url, 600
 
     async def task(self, name="s"):
         await done(self.client.get(f"/sessions/{name}/tasks/t"))
@@ -145,15 +185,17 @@ class Floor:
     async def history(self):
         for start in range(0, EVENTS, 200):
             await done(
-                self.client.get(f"/sessions/history/events?order=asc&limit=200&page={start}")
+                self.client.get(f"/sessions/{HISTORY}/events?order=asc&limit=200&page={start}")
             )
 
     async def stream(self, name, most):
         async with entered(self.client.stream("GET", f"/sessions/{name}/events/stream")) as reply:
             pieces = reply.iter_raw() if self.mode == "sync" else reply.aiter_raw()
             last = b"-%010d" % (most - 1)
-            while last not in await done(next(pieces) if self.mode == "sync" else anext(pieces)):
-                pass
+            tail = b""
+            while last not in tail:
+                piece = await done(next(pieces) if self.mode == "sync" else anext(pieces))
+                tail = tail[-len(last) :] + piece
             await done((getattr(pieces, "aclose", None) or pieces.close)())
 
 
@@ -169,42 +211,70 @@ async def timed(work):
     return time.process_time() - began
 
 
+async def open_streams(library, names, most):
+    """Start a reader of each. Returns them, and how many have opened once no more do."""
+    before, opened = (await library.get("s/counts")).get("streams", 0), []
+    readers = [
+        asyncio.create_task(library.stream(name, most, lambda: opened.append(1))) for name in names
+    ]
+    async with httpx.AsyncClient(base_url=sys.argv[2]) as control:  # The library's may be full.
+        counts = [-3, -2, -1]
+        while counts[-1] < len(names) and (counts[-1] <= 0 or counts[-1] > counts[-4]):
+            await asyncio.sleep(2)
+            subscribed = (await control.get("/sessions/s/counts")).json().get("streams", 0)
+            counts.append(min(len(opened), subscribed - before))
+    return readers, counts[-1]
+
+
 async def many_streams(library):
     async def read_cost():
         return statistics.median([await timed(repeat(library.task, 100)) for _ in range(7)])
 
-    alone, opened = await read_cost(), []
-    holders = [asyncio.create_task(library.hold_stream(opened)) for _ in range(2000)]
-    before, end = -1, time.monotonic() + 120
-    while (before < len(opened) < 2000 or not opened) and time.monotonic() < end:
-        before = len(opened)
-        await asyncio.sleep(5)
-    beside = None
-    if len(opened) == 2000:
-        await asyncio.sleep(25)  # Past the second audit, and before the last.
-        beside = await read_cost() / alone
-    result = {
-        "open": len(opened),
-        "read": beside,
-        "mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
-    }
+    alone, before = await read_cost(), (await library.get("s/counts"))["bytes"]
+    names = [fresh("still", 2000) for _ in range(2000)]
+    _readers, opened = await open_streams(library, names, 1)
+    result = {"open": opened, "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}
+    if opened == len(names):
+        result["MB read"] = round(((await library.get("s/counts"))["bytes"] - before) / 1e6, 1)
+        result["a read beside them"] = round(await read_cost() / alone, 2)
     print(json.dumps(result), flush=True)
-    await asyncio.wait(holders)  # The driver ends this process.
+    await asyncio.Event().wait()  # The driver ends this process.
+
+
+async def busy_streams(library):
+    """The CPU time once all are open."""
+    group = uuid.uuid4().hex
+    names = [f"busy.0.{group}.{number}" for number in range(BUSY_STREAMS)]
+    readers, opened = await open_streams(library, names, BUSY_FRAMES)
+    assert opened == BUSY_STREAMS
+    await library.get(f"{group}/start")
+    return await timed(asyncio.gather(*readers))
+
+
+async def far_turn(library, old):
+    """Seconds from the call to the message's arrival, and from the idle event to the return."""
+    name, began = fresh("far", old), time.monotonic()
+    await library.turn(name)
+    ended, marks = time.monotonic(), await library.get(f"{name}/counts")
+    return marks["sent_at"] - began, ended - marks["idle_at"]
 
 
 JOBS = {
     "history": lambda library: library.history(),
-    "backlog": lambda library: library.stream("backlog", EVENTS),
-    "chunks": lambda library: library.stream("chunks", EVENTS),
-    "paced": lambda library: library.stream("paced", 1000),
+    "backlog": lambda library: library.stream(fresh("backlog"), EVENTS),
+    "chunks": lambda library: library.stream(fresh("chunks"), EVENTS),
+    "paced": lambda library: library.stream(fresh("paced"), 1000),
     "task": lambda library: repeat(library.task, 300),
     "page": lambda library: repeat(library.page, 200),
-    "500": lambda library: asyncio.gather(*(library.task() for _ in range(500))),
-    "1000": lambda library: asyncio.gather(*(library.task() for _ in range(1000))),
-    "500s": lambda library: asyncio.gather(*(library.task("slow") for _ in range(500))),
-    "1000s": lambda library: asyncio.gather(*(library.task("slow") for _ in range(1000))),
+    "reads": lambda library: asyncio.gather(*(library.task() for _ in range(500))),
+    "slow": lambda library: asyncio.gather(*(library.task("slow") for _ in range(500))),
     "gap": lambda library: library.gap(),
+}
+SELF_TIMED = {
     "streams": many_streams,
+    "busy": busy_streams,
+    "turn0": lambda library: far_turn(library, 0),
+    "turn2000": lambda library: far_turn(library, 2000),
 }
 
 
@@ -220,9 +290,10 @@ async def main(name, url):
         async def work(library=library, job=job):
             await JOBS[job](library)
 
-        seconds = await timed(work())
-        await done((getattr(library.client, "aclose", None) or library.client.close)())
-        print(seconds, flush=True)
+        result = await (SELF_TIMED[job](library) if job in SELF_TIMED else timed(work()))
+        for client in (library.client, *library.options.values()):
+            await done((getattr(client, "aclose", None) or client.close)())
+        print(json.dumps(result), flush=True)
 
 
 if __name__ == "__main__":
