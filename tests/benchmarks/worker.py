@@ -231,7 +231,7 @@ async def many_streams(library):
         return statistics.median([await timed(repeat(library.task, 100)) for _ in range(7)])
 
     alone, before = await read_cost(), (await library.get("s/counts"))["bytes"]
-    names = [fresh("still", 2000) for _ in range(2000)]
+    names = [fresh("still", 2000 + number % 100) for number in range(2000)]
     _readers, opened = await open_streams(library, names, 1)
     result = {"open": opened, "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}
     if opened == len(names):
