@@ -5,7 +5,6 @@ They run in virtual time, and the times include the fake's own work. Arguments p
 
 import asyncio
 import logging
-import statistics
 import sys
 import tempfile
 import time
@@ -236,7 +235,7 @@ def library_times(work, size, mode):
         await work(client, remote, size, watch)
         return watch.seconds
 
-    return statistics.median(asyncio.run(once()) for _ in range(3))
+    return min(asyncio.run(once()) for _ in range(2))
 
 
 def growth_header():
