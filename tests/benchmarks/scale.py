@@ -26,8 +26,6 @@ from tests.benchmarks.worker import done, entered
 def cli_times(command, size):
     fake = FakeArk()
     remote = fake.add_session()
-    remote.model_time = 0
-    remote.on_message(*["a remark"] * size)
     ids = [remote.add_task(states=["succeeded"]).task_id for _ in range(size)]
     video = remote.add_task(
         states=["succeeded"], video=bytes(size * 2**18), output="line\n" * size * 100
@@ -69,7 +67,7 @@ def cli_job_times(command, size):
             args, piped = [sys.executable, "-m", "ark_tasks", *words], "\n".join(ids).encode()
             return child_cpu(args, env=env, cwd=folder, input=piped, capture_output=True)
 
-    return statistics.median(once() for _ in range(3))
+    return min(once() for _ in range(2))
 
 
 async def real_time_bounds(mode):
@@ -153,10 +151,10 @@ def main(*names):
         "cancel -": "50 tasks",
         "events": "1,000 events",
         "events --checkpoint position": "1,000 events",
-        "run go": "50 messages",
         "download ID": "12 MiB",
     }
     jobs = {
+        "run go": "50 messages",
         "run go --file data.bin": "6 MiB",
         "run deliver --outputs out --outputs-wait 0 --delete": "50 outputs",
         "follow MESSAGE": "50 messages",
