@@ -328,6 +328,7 @@ class FakeArk:
                 if fault.left < math.inf:
                     self.clock._note_change()
             if throttled:
+                self.clock._note_change()  # It will be let through later, so no wait is stuck yet.
                 reply = Refusal(429, _CODES[429], "Too many requests.").reply
             else:
                 reply = fault.apply(serve) if fault else serve()

@@ -121,3 +121,11 @@ def test_the_plugin_imports_nothing_heavy():
     script = "import sys, ark_tasks.testing.plugin; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"httpx", "pydantic", "respx", "tenacity"} & set(loaded)
+
+
+def test_a_call_that_waits_out_the_rate_limit_is_not_stuck(session, remote, fake_ark):
+    remote.say("old")
+    fake_ark.limit_rate(1, per=0.5)
+    fake_ark.clock.advance(5000)
+    with session.stream_events(start="beginning") as events:
+        assert texts([next(events)]) == ["old"]
