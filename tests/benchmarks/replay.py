@@ -193,9 +193,9 @@ class Replay:
 
         def reply():
             frames = b"".join(map(session.add, samples.plain_turn(message)))
+            session.marks["idle_at"] = time.monotonic()
             if session.writer is not None:
                 session.writer.write(chunk(frames))
-            session.marks["idle_at"] = time.monotonic()
 
         asyncio.get_running_loop().call_later(2 * LATENCY.get(session.scene, 0), reply)
         return encode({"data": [{"id": "sevt-message"} | message]})
