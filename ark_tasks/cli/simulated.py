@@ -14,7 +14,7 @@ from .output import say, say_json, tell
 
 if TYPE_CHECKING:
     from .. import Session
-    from ..testing import FakeSession, Step
+    from ..testing import FakeSession, Say, StartTask, Step
 
 
 _REASONING = (
@@ -27,24 +27,25 @@ _PLAN = (
     "download, and sum up the result here. Nothing is needed from you in the meantime."
 )
 _LOG = "test-log.txt"
+_CHARACTERS_A_SECOND = 200
 
 
 def scripted_agent(text: str) -> "list[Step | str]":
     """Starts a task for any message. Words in the message choose which, and what comes first."""
-    from ..testing import AskConfirmation
+    from ..testing import AskConfirmation, Together
 
     request, _, attached = text.partition("\n\nAttached files:\n")
-    steps: list[Step | str] = []
-    if attached:
-        steps.append(f"I have your files: {', '.join(attached.splitlines())}.")
+    task, reply = _background_work(request)
+    calls: list[AskConfirmation | StartTask] = [task]
     if re.search(r"\b(delete|confirm)\b", request, re.IGNORECASE):
         arguments = {"command": "rm -rf build/ .cache/", "description": "Remove old build files"}
         denied = ["You did not allow that, so I left everything as it was."]
-        steps.append(AskConfirmation("bash", input=arguments, if_denied=denied))
-    return steps + _background_work(request)
+        calls.insert(0, AskConfirmation("bash", input=arguments, if_denied=denied))
+    remark = f"I have your files: {', '.join(attached.splitlines())}." if attached else ""
+    return [Together(calls[:1], remark=remark), *calls[1:], reply]
 
 
-def _background_work(request: str) -> "list[Step | str]":
+def _background_work(request: str) -> "tuple[StartTask, Say]":
     from ..testing import Deliver, Say, StartTask
 
     video, fail = "video" in request.lower(), "fail" in request.lower().split()
@@ -63,7 +64,7 @@ def _background_work(request: str) -> "list[Step | str]":
         then=["The task failed."] if fail else ["The video is ready."] if video else passed,
     )
     reply = "I started it in the background." if video or fail else _PLAN
-    return [task, Say(reply, thinking=_REASONING)]
+    return task, Say(reply, thinking=_REASONING, seconds=len(reply) / _CHARACTERS_A_SECOND)
 
 
 def _environment(base_url: str, session_id: str) -> dict[str, str]:
