@@ -244,15 +244,20 @@ class AsyncSession:
         return await self._talk.interrupt()
 
     async def confirm_tool(
-        self, tool_use_id: str, *, allow: bool, deny_message: str | None = None
+        self,
+        tool_use_id: str,
+        *,
+        allow: bool,
+        deny_message: str | None = None,
+        thread_id: str | None = None,
     ) -> Event:
-        """Allow or deny a tool call from a turn's `pending_calls`."""
-        return await self._talk.confirm(tool_use_id, allow, deny_message)
+        """Allow or deny a tool call from a turn's `pending_calls`. Pass on its `thread_id`."""
+        return await self._talk.confirm(tool_use_id, allow, deny_message, thread_id)
 
     async def send_tool_result(
-        self, call_id: str, content: object, *, is_error: bool = False
+        self, call_id: str, content: object, *, is_error: bool = False, thread_id: str | None = None
     ) -> Event:
-        """Answer a custom tool from a turn's `pending_calls`.
+        """Answer a custom tool from a turn's `pending_calls`. Pass on its `thread_id`.
 
         `content` is text, content blocks, or anything that pydantic can write as JSON. Giving the
         same answer again is harmless.
@@ -260,7 +265,7 @@ class AsyncSession:
         Raises:
             BadRequestError: There is no such call, or it already has another result.
         """
-        return await self._talk.send_tool_result(call_id, content, is_error)
+        return await self._talk.send_tool_result(call_id, content, is_error, thread_id)
 
     async def send_events(self, events: Sequence[Mapping[str, object]]) -> list[Event]:
         """Send any inputs in one request, and return their receipts. None takes effect twice."""

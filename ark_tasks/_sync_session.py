@@ -243,13 +243,20 @@ class Session:
         return run(self._talk.interrupt())
 
     def confirm_tool(
-        self, tool_use_id: str, *, allow: bool, deny_message: str | None = None
+        self,
+        tool_use_id: str,
+        *,
+        allow: bool,
+        deny_message: str | None = None,
+        thread_id: str | None = None,
     ) -> Event:
-        """Allow or deny a tool call from a turn's `pending_calls`."""
-        return run(self._talk.confirm(tool_use_id, allow, deny_message))
+        """Allow or deny a tool call from a turn's `pending_calls`. Pass on its `thread_id`."""
+        return run(self._talk.confirm(tool_use_id, allow, deny_message, thread_id))
 
-    def send_tool_result(self, call_id: str, content: object, *, is_error: bool = False) -> Event:
-        """Answer a custom tool from a turn's `pending_calls`.
+    def send_tool_result(
+        self, call_id: str, content: object, *, is_error: bool = False, thread_id: str | None = None
+    ) -> Event:
+        """Answer a custom tool from a turn's `pending_calls`. Pass on its `thread_id`.
 
         `content` is text, content blocks, or anything that pydantic can write as JSON. Giving the
         same answer again is harmless.
@@ -257,7 +264,7 @@ class Session:
         Raises:
             BadRequestError: There is no such call, or it already has another result.
         """
-        return run(self._talk.send_tool_result(call_id, content, is_error))
+        return run(self._talk.send_tool_result(call_id, content, is_error, thread_id))
 
     def send_events(self, events: Sequence[Mapping[str, object]]) -> list[Event]:
         """Send any inputs in one request, and return their receipts. None takes effect twice."""

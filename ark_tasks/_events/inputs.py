@@ -78,6 +78,11 @@ def tool_result(call_id: str, result: object, is_error: bool) -> Input:
     }
 
 
+def on_thread(answer: Input, thread_id: str | None) -> Input:
+    """One edition of the service's docs calls the thread optional. The other says to copy it."""
+    return answer | {"session_thread_id": check_id("thread", thread_id)} if thread_id else answer
+
+
 def answered_call(event: Mapping[str, Any]) -> str | None:
     """The id of the tool call that an input answers."""
     found = event.get("tool_use_id") or event.get("custom_tool_use_id")

@@ -146,8 +146,7 @@ class Answerer:
 
     def _checked(self, call: ToolCall, answer: dict[str, Any]) -> dict[str, Any]:
         """The answer as it will be sent. One that no request can hold must not be kept."""
-        thread = {"session_thread_id": call.thread_id} if call.thread_id else {}
-        return InputBatch(self._session, [answer | thread]).events[0]
+        return InputBatch(self._session, [inputs.on_thread(answer, call.thread_id)]).events[0]
 
     async def _call(self, fn: Callable[..., object], /, *args: object, **kwargs: object) -> object:
         bound = functools.partial(fn, *args, **kwargs)

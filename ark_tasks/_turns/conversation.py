@@ -71,11 +71,17 @@ class Conversation:
     async def interrupt(self) -> Event:
         return (await self.send([{"type": "user.interrupt"}]))[0]
 
-    async def confirm(self, tool_use_id: str, allow: bool, deny_message: str | None) -> Event:
-        return (await self.send([inputs.confirmation(tool_use_id, allow, deny_message)]))[0]
+    async def confirm(
+        self, tool_use_id: str, allow: bool, deny_message: str | None, thread_id: str | None
+    ) -> Event:
+        answer = inputs.confirmation(tool_use_id, allow, deny_message)
+        return (await self.send([inputs.on_thread(answer, thread_id)]))[0]
 
-    async def send_tool_result(self, call_id: str, content: object, is_error: bool) -> Event:
-        return (await self.send([inputs.tool_result(call_id, content, is_error)]))[0]
+    async def send_tool_result(
+        self, call_id: str, content: object, is_error: bool, thread_id: str | None
+    ) -> Event:
+        answer = inputs.tool_result(call_id, content, is_error)
+        return (await self.send([inputs.on_thread(answer, thread_id)]))[0]
 
     def message(
         self,

@@ -131,3 +131,13 @@ def test_a_sub_agents_calls_are_answered_on_its_thread(session, remote):
     (created,) = [event for event in remote.events if event["type"] == "session.thread_created"]
     assert threads == [created["session_thread_id"]] * 2 + [None]
     assert [event.get("session_thread_id") for event in answers(remote)] == threads
+
+
+def test_a_sub_agents_calls_are_answered_by_hand_on_its_thread(session, remote):
+    remote.on_message(Delegate([Together([CallCustomTool("ping"), RM])]), "Done.")
+    turn = session.run_turn("go")
+    custom, asked = turn.pending_calls
+    session.send_tool_result(custom.id, "pong", thread_id=custom.thread_id)
+    session.confirm_tool(asked.id, allow=True, thread_id=asked.thread_id)
+    assert session.follow_turn(turn.message_id).text == "Done."
+    assert [event["session_thread_id"] for event in answers(remote)] == [custom.thread_id] * 2
