@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from .._api.server_time import ServerClock
 from .._events.batch import Coverage
-from .._events.stamps import stamp_of
+from .._events.stamps import OVERLAP, stamp_of
 from .._events.transcript import Entry, Moment
 from ..models.calls import ToolCall, tool_call_of
 from ..models.events import Usage
@@ -80,6 +80,17 @@ class Facts:
     @property
     def quiet_since(self) -> float:
         return max(self.began, self.last_event_at)
+
+    @property
+    def may_echo_move(self) -> bool:
+        """History can show a message where it was queued, just before it is pushed where it was
+        taken up. What lies between the two is then someone else's.
+        """
+        start = self.window.start
+        if start is None or start.echo.pushed or not start.was_at_work:
+            return False
+        is_recent = self.time_of(start.echo) >= self.began - OVERLAP
+        return is_recent and self.coverage.heard_at <= start.echo.seen.time
 
     def time_of(self, entry: Entry) -> float:
         """By when an event had happened, on our clock."""

@@ -166,8 +166,9 @@ class TurnLoop:
         facts, narration = self._facts, self._narration
         if narration.after not in facts.window.places and facts.coverage.covers(facts.began):
             narration.after = None  # There is no such event. Too much is better than too little.
-        run = facts.window.runs[facts.passed]
-        narration.release(facts.window, run.stop if run.end else None)
+        if not facts.may_echo_move:
+            run = facts.window.runs[facts.passed]
+            narration.release(facts.window, run.stop if run.end else None)
 
     async def _report_tasks(self) -> float:
         """Returns when to come back."""

@@ -428,3 +428,18 @@ def test_the_rule_changes_no_fact():
 def test_an_audit_is_asked_for_from_when_it_became_due():
     step = next_step(facts_of(f"{BEGIN} | 1 idle", audited=3), 9)
     assert (type(step), step.since) == (ReadHistory, 5)
+
+
+@pytest.mark.parametrize(
+    ("events", "facts", "may_move"),
+    [
+        (QUEUED, {"heard": 1}, True),
+        (QUEUED, {"heard": 9}, False),
+        (QUEUED, {"began": 900}, False),
+        ("0 running message | 1 answer echo", {}, False),
+        (STORED, {}, False),
+        ("0 running message", {}, False),
+    ],
+)
+def test_a_stream_holds_back_while_the_echo_may_be_in_the_wrong_place(events, facts, may_move):
+    assert facts_of(events, **facts).may_echo_move is may_move
