@@ -167,6 +167,7 @@ def facts_of(
     spans=True,
     usage=True,
     all_listed=True,
+    withheld=False,
     began=0,
     **more,
 ):
@@ -187,7 +188,8 @@ def facts_of(
         read, value, since = (*status, status[0])[:3]
         facts.status = Status(SessionStatus(value), Moment(read, 10**6), tokens, since)
     if tasks is not None:
-        facts.tasks = TaskList(list(tasks[1:]), Moment(tasks[0], 10**6 + 1), all_listed, tasks[0])
+        listed_at = Moment(tasks[0], 10**6 + 1)
+        facts.tasks = TaskList(list(tasks[1:]), listed_at, all_listed, tasks[0], withheld)
     return facts
 
 

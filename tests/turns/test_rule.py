@@ -305,6 +305,10 @@ SHARING = [
     (f"{QUEUED} running~ | 10 terminated~", {**LONG_AFTER, "tasks": (900,), "usage": False}, 900, "pass 1, terminated shared"),
     ("0 gap running~ message~ echo~ terminated~", {"gap": 0, "audited": 70, "usage": False}, 70, "terminated shared"),
     (f"-9 answer idle | {BEGIN} | 1 child child_idle answer thread_idle+", {"tasks": (2, task(-99))}, 2, "end_turn shared"),
+    ("-50 message | -1 answer idle | 0 running echo+ | 1 tool | 2 answer idle", read(2, "idle", task(-99, -70)), 2, "end_turn shared"),
+    # The task list is refused.
+    (STARTED, {**read(2, "idle"), "withheld": True}, 2, "end_turn shared"),
+    (PLAIN, {"tasks": (1,), "withheld": True}, 1, "end_turn"),
     # Usage that the spans do not give.
     (f"{BEGIN} | 1 child child_idle answer idle", {}, 1, "ReadHistory"),
     ("0 running echo+ | 1 child child_idle answer idle", {}, 1, "ReadEarlier"),
@@ -317,6 +321,7 @@ SHARING = [
     (f"{QUEUED} running~ | 10 answer~ idle~", {**LONG_AFTER, "tasks": (900,)}, 900, "pass 1, end_turn shared"),
     (f"{QUEUED} | 20 running~ message~", {**LONG_AFTER, "tasks": (900,), "usage": False}, 900, "end_turn shared"),
     ("0 gap running~ message~ echo@30~ | 1 tool~ | 30 answer~ idle~ running~ | 36 answer~ idle~", {**LONG_AFTER, **read(900, "running", task(1))}, 900, "pass 1, end_turn shared"),
+    ("0 gap running~ echo@2~ | 1 tool~ | 2 answer~ idle~", {**LONG_AFTER, "wait_for_tasks": False, "tasks": (900, task(1))}, 900, "end_turn task-1"),
     (QUEUED, {**FOLLOWING, "tasks": (10,)}, 10, "ReadStatus"),
     (QUEUED, {**FOLLOWING, "tasks": (10,), "usage": False}, 10, "proof that nothing followed until 10.25"),
     ("0 gap running~ message~ | 1 answer~ echo~ | 9 answer~ idle~ running~", LONG_AFTER, 900, "end_turn shared"),
@@ -328,6 +333,7 @@ SHARING = [
 ]
 
 CALLS = [
+    (f"{BEGIN} | 1 custom failed+", ALWAYS, 1, "retries_exhausted"),
     (BLOCKED, {}, 1, "requires_action call-1"),
     (BLOCKED, ALWAYS, 1, "Answer call-1"),
     (BLOCKED, {"is_answered": lambda name: True}, 1, "the agent until 31"),
@@ -415,6 +421,26 @@ def test_events_fall_into_runs(events, lead, stops, causes):
     window = facts_of(events).window
     assert (window.start.lead, [run.stop for run in window.runs[:-1]]) == (lead, stops)
     assert [run.cause for run in window.runs] == causes
+
+
+@pytest.mark.parametrize(
+    ("events", "spans", "follow_ups", "is_plain"),
+    [
+        ("answer", True, 0, True),
+        ("no_end", True, 0, False),
+        ("no_output", False, 0, False),
+        ("answer running answer", True, 1, False),
+        ("remark_and_tool answer", False, 0, True),
+        ("bare_answer bare_answer", False, 1, False),
+    ],
+)
+def test_model_requests_are_counted(events, spans, follow_ups, is_plain):
+    requests = facts_of(f"{BEGIN} | 1 {events}", spans=spans).window.requests
+    assert (len(requests.follow_ups), requests.is_plain) == (follow_ups, is_plain)
+
+
+def test_a_result_closes_its_call():
+    assert facts_of(f"{BEGIN} | 1 worker worker result").window.answered == {"call-2"}
 
 
 def test_the_rule_changes_no_fact():
