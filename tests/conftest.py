@@ -1,3 +1,4 @@
+import signal
 import threading
 
 import pytest
@@ -7,6 +8,9 @@ from tests.support import Clients
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# A shell's background job ignores Ctrl-C, and so would the processes that the tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
