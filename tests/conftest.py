@@ -1,3 +1,4 @@
+import gc
 import signal
 import threading
 
@@ -11,6 +12,19 @@ settings.load_profile("seeded")
 
 # A shell's background job ignores Ctrl-C, and so would the processes that the tests send it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # What is loaded by now stays, and need not be looked through after every test.
+
+
+@pytest.fixture(autouse=True)
+def _garbage_collected(request):
+    """A socket that is left open then fails the test that left it, and not some later one."""
+    yield
+    request.node.funcargs.clear()
+    gc.collect()
 
 
 @pytest.fixture(autouse=True)

@@ -150,7 +150,10 @@ def test_history_filters_name_only_documented_types(session, remote, fake_ark):
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning", "ignore:coroutine")
 def test_ctrl_c_at_any_moment_of_a_turn_leaves_no_reader(served, remote):
-    """Python raises KeyboardInterrupt as a function begins or returns. Ours are all tried."""
+    """Python raises KeyboardInterrupt as a function begins or returns. Ours are all tried.
+
+    One that strikes while a new socket is being handed over leaves it to the garbage collector.
+    """
     remote.model_time = 0
 
     def interrupted(session, point):
