@@ -10,9 +10,9 @@ needs_.venv-fleet = -e ".[testing]" hypothesis "temporalio>=1.38,<2"
 needs_.venv-bench-ours = .
 needs_.venv-bench-theirs = "arkruntime==0.17.*" httpx-aiohttp
 # The lowest versions that pyproject.toml allows. A test checks that the two agree.
-needs_.venv-lowest = -e ".[dev]" httpx==0.28.1 httpx-sse==0.4.3 pydantic==2.12.0 \
-	sniffio==1.3.0 tenacity==9.0.0 rich==13.9.0 typer==0.16.0 "click<8.3" \
-	pytest==8.2.0 respx==0.22.0 httpx-aiohttp==0.3.0
+needs_.venv-lowest = -e ".[dev]" anyio==4.0.0 httpcore==1.0.9 httpx==0.28.1 \
+	httpx-sse==0.4.3 pydantic==2.12.0 sniffio==1.3.0 tenacity==9.0.0 rich==13.9.0 \
+	typer==0.16.0 "click<8.3" pytest==8.2.0 respx==0.22.0 httpx-aiohttp==0.3.0
 
 .PHONY: demo test check docs test-lowest test-package test-peers test-fleet test-live \
 	test-live-fake simulate bench soak clean

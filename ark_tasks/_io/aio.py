@@ -168,7 +168,9 @@ class AsyncPort(Port):
     def new_channel(self, url: httpx.URL) -> Channel:
         if isinstance(self.http_client, httpx.AsyncClient):
             return _AsyncChannel(self.http_client, owned=False)
-        return _AsyncChannel(self.connector.make(httpx.AsyncHTTPTransport, url), owned=True)
+        from .loop_backend import loop_transport  # Like httpx, load httpcore only when needed.
+
+        return _AsyncChannel(self.connector.make(loop_transport, url), owned=True)
 
     def spawn(
         self, work: Coroutine[Any, Any, None], channel: Channel
