@@ -91,8 +91,9 @@ class AsyncEventStream:
         return self
 
     async def __anext__(self) -> Event:
-        if (event := self._stream.poll()) is None and (event := await self._stream.next()) is None:
-            raise StopAsyncIteration
+        while (event := self._stream.poll()) is None:
+            if not await self._stream.refill():
+                raise StopAsyncIteration
         return event
 
     def with_notices(self) -> AsyncIterator[Event | StreamNotice]:

@@ -64,8 +64,9 @@ class EventStream:
         return self
 
     def __next__(self) -> Event:
-        if (event := self._stream.poll()) is None and (event := run(self._stream.next())) is None:
-            raise StopIteration
+        while (event := self._stream.poll()) is None:
+            if not run(self._stream.refill()):
+                raise StopIteration
         return event
 
     def with_notices(self) -> Iterator[Event | StreamNotice]:

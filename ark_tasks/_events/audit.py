@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,8 +13,9 @@ from .._api.server_time import DAWN, ServerClock, ServerTime, upper_bound
 from .._api.session import SessionRef
 from .._io.clock import Deadline, Wakeup
 from ..models.base import Page
+from ..models.event_parsing import Head
 from ..models.events import Event
-from .history import History, rfc3339
+from .history import History, Repeats, rfc3339
 from .stamps import MARGIN, OVERLAP, first_stamp, is_under
 from .subscription import Source
 
@@ -59,8 +60,10 @@ class Auditor:
         wakeup: Wakeup,
         gives_way: Callable[[], bool],
         deadline: Deadline,
+        is_repeat: Callable[[Head], bool] | None,
     ) -> None:
         self._session = session
+        self._is_repeat = is_repeat
         self._clock = clock
         self._place = Place(Urgency.AUDIT, wakeup, gives_way)
         self._query = partial(
@@ -103,7 +106,10 @@ class Auditor:
         self.audit = Audit(self._session.port.now(), thorough, pages, filed_under)
         return self.audit
 
-    async def next_page(self, audit: Audit, urgency: Urgency) -> list[Event]:
+    async def next_page(
+        self, audit: Audit, urgency: Urgency
+    ) -> tuple[list[Event], Sequence[Event | Head]]:
+        """The events to pass on, and all that the page showed, which may be only repeats."""
         self._place.urgency = urgency
         while audit.filed_under is not None:
             messages = (await audit.filed_under.next_page()).items
@@ -111,12 +117,16 @@ class Auditor:
             # The queue is taken in order, so all messages before an old one are old too.
             if audit.filed_under.done or any(is_under(m, self.floor) for m in messages):
                 audit.filed_under = None
-        page = (await audit.pages.next_page()).items
-        self._note_page(audit, first_stamp(reversed(page)))
+        page = await audit.pages.next_page()
+        events = page.items
+        shown = page.heads if isinstance(page, Repeats) else events
+        self._note_page(audit, first_stamp(reversed(shown)))
         if audit.waited:
-            listed = {event.id for event in page}
-            page[:0], audit.waited = [m for m in audit.waited if m.id not in listed], []
-        return page if self._from == DAWN else [e for e in page if not is_under(e, self._from)]
+            listed = {event.id for event in shown}
+            events, audit.waited = [m for m in audit.waited if m.id not in listed] + events, []
+        if self._from > DAWN:
+            events = [event for event in events if not is_under(event, self._from)]
+        return events, shown
 
     def _note_page(self, audit: Audit, newest: ServerTime | None) -> None:
         if newest is not None:
@@ -152,7 +162,8 @@ class Auditor:
     def _query_from_floor(self) -> None:
         self._from = self.floor
         bound = rfc3339(self.floor - MARGIN) if self.floor > DAWN + MARGIN else None
-        self._history = self._query({"order": "asc", "created_at[gte]": bound})
+        params = {"order": "asc", "created_at[gte]": bound}
+        self._history = self._query(params, is_repeat=self._is_repeat)
 
 
 async def read_present(

@@ -31,6 +31,7 @@ class Connection:
 
     def __init__(self, session: SessionRef, wakeup: Wakeup, stall_timeout: float) -> None:
         self._session = session
+        self._wakeup = wakeup
         self._reader = Reader(session.port, wakeup)
         self._stall_timeout = stall_timeout
         self._framer = Framer()
@@ -69,11 +70,10 @@ class Connection:
         stalls_at = began + self._stall_timeout - self._silence
         if not self.has_news:
             try:
-                await self._reader.wait(min(until, stalls_at), deadline)
+                await port.wait(self._wakeup, min(until, stalls_at), deadline)
             finally:
                 self._silence += port.now() - began
-            port.check()
-        if not self.take_in(_BATCH) and not self.ended and port.now() >= stalls_at:
+        if not self.take_in(_BATCH) and port.check() >= stalls_at and not self.ended:
             self.ended = f"nothing came for {self._stall_timeout:g} s"
 
     def take_in(self, most: int = READ_AHEAD) -> bool:

@@ -40,24 +40,29 @@ class Drafts:
 
     def take(self, event: Event) -> Event | None:
         """Note a preview frame, and return what to hand over for it."""
-        if not isinstance(event, PreviewStart | PreviewDelta):
-            return event if self._wanted else None  # An odd shape, which is an UnknownEvent.
-        draft = self.open.get(event.event_id)
-        if draft is None:
-            named = event.event.type if isinstance(event, PreviewStart) else ""
-            draft = self.open[event.event_id] = _Draft(named or self._assumed)
-            if len(self.open) > _MOST_OPEN:
-                del self.open[next(iter(self.open))]
-        if draft.event_type not in self._wanted:
-            return None
         if isinstance(event, PreviewDelta):
-            draft.blocks.setdefault(event.delta.index, []).append(event.text)
+            draft = self.open.get(event.event_id) or self._start(event.event_id, self._assumed)
+            if draft.event_type not in self._wanted:
+                return None
+            piece = event.delta
+            draft.blocks.setdefault(piece.index, []).append(piece.content.text)
             if event.event_type != draft.event_type:
                 return event.model_copy(update={"event_type": draft.event_type})
-        return event
+            return event
+        if isinstance(event, PreviewStart):
+            kind = event.event.type or self._assumed
+            draft = self.open.get(event.event_id) or self._start(event.event_id, kind)
+            return event if draft.event_type in self._wanted else None
+        return event if self._wanted else None  # An odd shape, which is an UnknownEvent.
 
     def text_so_far(self, event_id: str) -> str:
         blocks = draft.blocks if (draft := self.open.get(event_id)) else {}
         for pieces in blocks.values():
             pieces[:] = ["".join(pieces)]
         return "".join(blocks[index][0] for index in sorted(blocks))
+
+    def _start(self, event_id: str, event_type: str) -> _Draft:
+        draft = self.open[event_id] = _Draft(event_type)
+        if len(self.open) > _MOST_OPEN:
+            del self.open[next(iter(self.open))]
+        return draft

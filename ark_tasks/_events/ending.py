@@ -5,11 +5,12 @@ So a stream is complete only after an audit that began `lag` after the ending an
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from .._api.backoff import Backoff
 from .._api.outage import GIVE_UP
 from .._api.server_time import DAWN, ServerClock, server_time_of
+from ..models.event_parsing import Head
 from ..models.events import Event
 from ..models.sessions import SessionInfo, SessionStatus
 from .stamps import first_stamp, stamp_of
@@ -43,13 +44,14 @@ class Ending:
             moments = [server_time_of(at) for at in (info.updated_at, info.archived_at) if at]
             self._not_before = max(self._not_before, *moments or [self.clock.server_time(now)])
 
-    def note_events(self, events: list[Event], now: float, *, stored: bool) -> None:
-        for event in [event for event in events if event.type in (TERMINATED, DELETED)]:
-            self._learn(now)
-            self._not_before = max(self._not_before, stamp_of(event) or DAWN)
-            self._awaits_event = True
-            self._is_stored |= stored
-            self.is_complete |= event.type == DELETED  # Deletion removes history.
+    def note_events(self, events: Sequence[Event | Head], now: float, *, stored: bool) -> None:
+        for event in events:
+            if event.type in (TERMINATED, DELETED):
+                self._learn(now)
+                self._not_before = max(self._not_before, stamp_of(event) or DAWN)
+                self._awaits_event = True
+                self._is_stored |= stored
+                self.is_complete |= event.type == DELETED  # Deletion removes history.
         if stored:
             self._not_before = max(self._not_before, first_stamp(reversed(events)) or DAWN)
 

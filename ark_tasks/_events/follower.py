@@ -8,7 +8,7 @@ with them. A cancelled step loses nothing. The architecture page defines the wor
 import logging
 import math
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from .._api.pacing import GaveWay, Urgency
@@ -18,6 +18,7 @@ from .._api.session import SessionRef
 from .._io.clock import Deadline
 from .._io.errand import Errand
 from ..errors import ArkTasksError, NotFoundError
+from ..models.event_parsing import Head
 from ..models.events import Event
 from ..models.previews import StreamNotice
 from .audit import Auditor
@@ -35,7 +36,14 @@ _MOST_HELD = 10_000
 
 
 class Follower:
-    def __init__(self, session: SessionRef, source: Source, deadline: Deadline) -> None:
+    def __init__(
+        self,
+        session: SessionRef,
+        source: Source,
+        deadline: Deadline,
+        is_repeat: Callable[[Head], bool] | None = None,
+    ) -> None:
+        """`is_repeat` names the events that the reader has had. Audits may leave them out."""
         self._session = session
         self._port = session.port
         self._deadline = deadline
@@ -45,7 +53,13 @@ class Follower:
         self._ending = Ending(self.clock, source.lag, self._schedule.ask)
         self._live = Subscription(session, source, self._ending, deadline)
         self._auditor = Auditor(
-            session, source, self.clock, self._live.wakeup, self._is_needed_elsewhere, deadline
+            session,
+            source,
+            self.clock,
+            self._live.wakeup,
+            self._is_needed_elsewhere,
+            deadline,
+            is_repeat,
         )
         self._retry = stream_backoff(session)
         self._held: list[Event] = []
@@ -148,7 +162,7 @@ class Follower:
         if self._errand is not None:
             await self._finish(self._errand)
         elif held and (self._ending.is_complete or (self._schedule.is_bridged and now < audit_at)):
-            self._give(held, len(held), [])
+            self._give_held()
         elif connection is not None and connection.ended and not held:
             self._schedule.gap_opened()
             await live.drop(connection)
@@ -191,7 +205,7 @@ class Follower:
     def _pass_live_events(self, connection: Connection) -> None:
         self._hold_live_events(connection)
         if self._held and self._schedule.is_bridged:
-            self._give(self._held, len(self._held), [])
+            self._give_held()
         if connection.skipped:
             connection.skipped = False
             self._schedule.gap_ended(self._port.now())
@@ -209,15 +223,20 @@ class Follower:
         if connection.live_at > self._schedule.gap_until > -math.inf:
             self._schedule.gap_ended(now)  # With no `: ready`, the gap may have lasted until now.
 
-    def _give(self, events: list[Event], taken: int, stored: list[Event]) -> None:
-        """Make a batch of `events`, among which are `stored` and the first `taken` held ones."""
-        live, self._held = self._held[:taken], self._held[taken:]
+    def _give_held(self) -> None:
+        live, self._held = self._held, []
+        self._note_given(live)
+        self._ready.append(Batch(live, live, []))
+
+    def _note_given(self, live: list[Event]) -> None:
         if (newest := first_stamp(reversed(live))) is not None:
             self._newest_live = newest
             self._auditor.note_live(newest)
-        if not stored:
-            self._ready.append(Batch(events, live, stored))
-            return
+
+    def _give_page(self, events: list[Event], taken: int, stored: list[Event]) -> None:
+        """Make a batch of `events`, among which are `stored` and the first `taken` held ones."""
+        live, self._held = self._held[:taken], self._held[taken:]
+        self._note_given(live)
         clock, connection = self.clock, self._live.connection
         opened = clock.server_time(connection.opened_at) if connection else DUSK
         live_from = max(self._newest_live, opened) - OVERLAP
@@ -228,15 +247,18 @@ class Follower:
         schedule, holding, audited_at = self._schedule, bool(self._held), self._auditor.audited_at
         audit = self._auditor.audit or self._auditor.begin(thorough=schedule.wants_thorough(now))
         urgent = schedule.is_urgent(now, holding=holding)
-        stored = await self._auditor.next_page(audit, Urgency.GAP if urgent else Urgency.AUDIT)
+        stored, shown = await self._auditor.next_page(
+            audit, Urgency.GAP if urgent else Urgency.AUDIT
+        )
         now, connection = self._port.now(), self._live.connection
         self._retry.reset()
-        self._ending.note_events(stored, now, stored=True)
+        self._ending.note_events(shown, now, stored=True)
         if connection is not None and len(self._held) <= _MOST_HELD:
             connection.take_in()  # What came meanwhile can fill holes in what history showed.
             self._hold_live_events(connection)
         merged, taken = merge(stored, self._held)
-        self._give(merged, taken, stored)
+        if shown or merged:
+            self._give_page(merged, taken, stored)
         schedule.is_bridged |= bool(taken)
         if audit.done:
             schedule.finished(audit.started, now, thorough=audit.thorough, holding=holding)
@@ -270,6 +292,6 @@ class Follower:
                 await connection.wait(until, self._deadline)
                 self._hold_live_events(connection)
         if self._held:
-            self._give(self._held, len(self._held), [])
+            self._give_held()
         elif not ending.is_complete:
             raise error

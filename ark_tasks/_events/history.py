@@ -1,8 +1,12 @@
 """Reading a session's stored events."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from operator import attrgetter
+
+from pydantic import ValidationError
 
 from .._api.arguments import check_names
 from .._api.failures import date_of
@@ -15,7 +19,7 @@ from .._io.clock import NEVER, Deadline
 from .._io.port import Reply
 from ..errors import InvalidResponseError, TransportError
 from ..models.base import Page
-from ..models.event_parsing import RawEvents
+from ..models.event_parsing import Head, RawEvents, RawHeads
 from ..models.events import Event
 from ..models.policies import check_count
 
@@ -30,12 +34,20 @@ def rfc3339(moment: datetime | ServerTime) -> str:
     return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
+@dataclass(frozen=True)
+class Repeats(Page[Event, str]):
+    """A page whose events the reader has had already. It has their heads, and no items."""
+
+    heads: list[Head]
+
+
 class History:
     """One query of history, page by page.
 
     One event can be megabytes, so pages shrink after one that was too large or too slow, and grow
     towards `limit` after a light one. A query that needs only a few events starts at `first`.
-    With a `place`, each request waits for the pacer and is tried once.
+    With a `place`, each request waits for the pacer and is tried once. With `is_repeat`, pages
+    come as `Repeats` until one holds something new.
     """
 
     def __init__(
@@ -49,6 +61,7 @@ class History:
         place: Place | None = None,
         clock: ServerClock | None = None,
         path: str | None = None,
+        is_repeat: Callable[[Head], bool] | None = None,
     ) -> None:
         self._session = session
         self._path = path or f"{session.path}/events"
@@ -58,6 +71,7 @@ class History:
         self._size = min(first, limit)
         self._place = place
         self._clock = clock or ServerClock()
+        self._is_repeat = is_repeat
 
     async def fetch(self, token: str | None) -> Page[Event, str]:
         while True:
@@ -86,10 +100,23 @@ class History:
     async def _attempt(self, token: str | None) -> Page[Event, str]:
         reply = await self._request(token)
         self._clock.note_date(date_of(reply), self._session.port.now())
-        page = parse(RawEvents.model_validate_json, reply, f"GET {self._path}")
-        check_envelope(page, "data", f"GET {self._path}")
+        page = self._as_repeats(reply) or self._as_events(reply)
         if len(reply.body) < _LIGHT_PAGE:
             self._size = min(self._size * 4, self._limit)
+        return page
+
+    def _as_repeats(self, reply: Reply) -> Repeats | None:
+        if self._is_repeat is not None:
+            with contextlib.suppress(ValidationError):  # The full reading mends or explains it.
+                page = RawHeads.model_validate_json(reply.body)
+                if all(map(self._is_repeat, page.data)):
+                    return Repeats([], page.next_page or None, page.data)
+        self._is_repeat = None
+        return None
+
+    def _as_events(self, reply: Reply) -> Page[Event, str]:
+        page = parse(RawEvents.model_validate_json, reply, f"GET {self._path}")
+        check_envelope(page, "data", f"GET {self._path}")
         return Page(page.data or [], page.next_page or None)
 
     async def _request(self, token: str | None) -> Reply:

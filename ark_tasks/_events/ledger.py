@@ -14,6 +14,7 @@ from hashlib import blake2b
 
 from .._api.server_time import DAWN, ServerTime, server_time_of
 from ..models.checkpoint import DIGEST_SIZE, RECORD_SIZE, TIME_SIZE, Checkpoint
+from ..models.event_parsing import Head
 from ..models.events import Event
 from .stamps import MARGIN, key_of
 
@@ -63,6 +64,11 @@ class Ledger:
 
     def has(self, key: str) -> bool:
         return key in self._seen or (bool(self._restored) and _digest(key) in self._restored)
+
+    def is_repeat(self, head: Head) -> bool:
+        """Whether `admit` would refuse this event, and learn nothing from it."""
+        key, moment = head.id, head.processed_at
+        return self.has(key) and (moment is None or not self._is_kept_past(key, moment))
 
     def admit(self, event: Event) -> bool:
         """Record an event that is about to be handed over. False means that it already was."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from hashlib import blake2b
 
 from .._api.server_time import ServerTime
+from ..models.event_parsing import Head
 from ..models.events import INPUT_PREFIXES, Event
 
 OVERLAP = 5.0
@@ -29,15 +30,15 @@ def key_of(event: Event) -> str:
     return blake2b(json.dumps(content, sort_keys=True).encode(), digest_size=8).hexdigest()
 
 
-def stamp_of(event: Event) -> ServerTime | None:
+def stamp_of(event: Event | Head) -> ServerTime | None:
     return None if event.processed_at is None else ServerTime(event.processed_at.timestamp())
 
 
-def is_under(event: Event, floor: ServerTime) -> bool:
+def is_under(event: Event | Head, floor: ServerTime) -> bool:
     return (stamp := stamp_of(event)) is not None and stamp < floor
 
 
-def first_stamp(events: Iterable[Event]) -> ServerTime | None:
+def first_stamp(events: Iterable[Event | Head]) -> ServerTime | None:
     """The first stamp that can be trusted to tell an event's place."""
     for event in events:
         if event.processed_at and not event.type.startswith(_OUT_OF_STEP):

@@ -55,7 +55,7 @@ class Stream:
         self._until = deadline.at
         if self._until == math.inf:
             self.poll = self._outbox.poll
-        self._follower = Follower(self._session, self._source, deadline)
+        self._follower = Follower(self._session, self._source, deadline, self._ledger.is_repeat)
         try:
             await self._subscribe(self._follower, deadline)
             self._is_open = True
@@ -65,18 +65,40 @@ class Stream:
                 raise self._timed_out() from None
             raise
 
-    async def next(self) -> Event | None:
-        """The next event, or `None` once the session has ended."""
-        while (event := self.poll()) is None and await self._refill():
-            pass
-        return event
+    async def refill(self) -> bool:
+        """Read on, once `poll` has nothing more. False means that the session has ended."""
+        follower = self._follower
+        if self._is_over:
+            return False
+        if follower is None or not self._is_open:
+            raise ClientClosedError("The stream is not open. Read it inside its `with` block.")
+        if follower.is_finished and self._outbox.is_empty:
+            self._is_over = True
+            await follower.close()
+            return False
+        try:
+            batch = await follower.read()
+        except Expired:
+            raise self._timed_out() from None
+        except ClientClosedError:
+            raise
+        except ArkTasksError as error:
+            await follower.close()
+            raise StreamLostError(
+                f"The event stream of session {self._session.id} cannot go on: {error} Once the "
+                "cause is mended, resume from this error's checkpoint.",
+                checkpoint=self.checkpoint(),
+            ) from error
+        if batch is not None:
+            self._outbox.add(batch)
+        return True
 
     async def next_or_notice(self) -> Event | StreamNotice | None:
         """A notice follows the events that were read before it."""
         while (event := self.poll()) is None:
             if self._follower is not None and self._follower.notices and self._outbox.is_empty:
                 return self._follower.notices.popleft()
-            if not await self._refill():
+            if not await self.refill():
                 break
         return event
 
@@ -106,33 +128,6 @@ class Stream:
 
     def _poll_in_time(self) -> Event | None:
         return self._outbox.poll() if self._session.port.now() < self._until else None
-
-    async def _refill(self) -> bool:
-        follower = self._follower
-        if self._is_over:
-            return False
-        if follower is None or not self._is_open:
-            raise ClientClosedError("The stream is not open. Read it inside its `with` block.")
-        if follower.is_finished and self._outbox.is_empty:
-            self._is_over = True
-            await follower.close()
-            return False
-        try:
-            batch = await follower.read()
-        except Expired:
-            raise self._timed_out() from None
-        except ClientClosedError:
-            raise
-        except ArkTasksError as error:
-            await follower.close()
-            raise StreamLostError(
-                f"The event stream of session {self._session.id} cannot go on: {error} Once the "
-                "cause is mended, resume from this error's checkpoint.",
-                checkpoint=self.checkpoint(),
-            ) from error
-        if batch is not None:
-            self._outbox.add(batch)
-        return True
 
     def _timed_out(self) -> WaitTimeoutError:
         return WaitTimeoutError(

@@ -158,7 +158,8 @@ class AsyncPort(Port):
             self._handlers.clear()
 
     def check(self, deadline: Deadline = NEVER) -> float:
-        self._follow_loop()
+        if asyncio._get_running_loop() is not self._loop:
+            self._follow_loop()
         return super().check(deadline)
 
     async def close(self) -> None:

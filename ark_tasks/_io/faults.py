@@ -55,5 +55,12 @@ def translate(error: BaseException, what: str, *, maybe_sent: bool, advice: str)
     return TransportError(text.rstrip(), cause=cause, maybe_sent=maybe_sent)
 
 
+def lost(error: Exception) -> Exception:
+    """What to raise for an error that came while a reply's body was being read."""
+    if not is_network_fault(error):
+        return error
+    return translate(error, "The connection was lost", maybe_sent=True, advice="")
+
+
 def _library(cls: type) -> str:
     return cls.__module__.partition(".")[0]

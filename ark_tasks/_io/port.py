@@ -20,7 +20,7 @@ from .channel import Reply as Reply
 from .clock import NEVER, Clock, Deadline, Expired, Wakeup
 from .connector import Connector
 from .errand import Errand
-from .faults import FAULTS, is_network_fault, translate
+from .faults import FAULTS, is_network_fault, lost, translate
 from .gate import Gate
 from .hooks import HookedExchange
 from .outgoing import Body, Outgoing
@@ -191,9 +191,7 @@ class Port(ABC):
         try:
             return await channel.read()
         except Exception as error:
-            if not is_network_fault(error):
-                raise
-            fault = translate(error, "The connection was lost", maybe_sent=True, advice="")
+            fault = lost(error)
         raise fault
 
     async def discard(self, channel: Channel) -> None:

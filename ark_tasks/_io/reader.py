@@ -8,7 +8,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 
 from .channel import Channel
-from .clock import Deadline, Wakeup
+from .clock import Wakeup
+from .faults import lost
 from .port import Port
 
 READ_AHEAD = 512 * 1024
@@ -46,9 +47,6 @@ class Reader:
     def has_news(self) -> bool:
         return bool(self._pieces) or self._ended
 
-    async def wait(self, until: float, deadline: Deadline) -> None:
-        await self._port.wait(self._data, until, deadline)
-
     def take(self, most: int) -> bytes:
         """What has come, stopping once it passes `most` bytes."""
         pieces, taken, size = self._pieces, [], 0
@@ -56,7 +54,8 @@ class Reader:
             taken.append(piece := pieces.popleft())
             size += len(piece)
         self._taken += size
-        if self._put - self._taken <= READ_AHEAD // 2:  # Each wake-up then brings a good deal.
+        left = self._put - self._taken
+        if left <= READ_AHEAD // 2 < left + size:  # Each wake-up then brings a good deal.
             self._room.ring()
         return b"".join(taken)
 
@@ -78,9 +77,9 @@ class Reader:
             await self._port.discard(channel)
 
     async def _pump(self, channel: Channel) -> None:
-        read, pieces = self._port.read, self._pieces
+        pieces = self._pieces
         try:
-            while not self._closing and (piece := await read(channel)):
+            while not self._closing and (piece := await channel.read()):
                 pieces.append(piece)
                 self._put += len(piece)
                 if len(pieces) <= 1:  # With more, the caller has yet to look, and will not wait.
@@ -88,7 +87,7 @@ class Reader:
                 while self._put - self._taken >= READ_AHEAD and not self._closing:
                     await self._room.wait()
         except Exception as error:
-            self.error = error
+            self.error = lost(error)
         finally:
             self._ended = True
             self._data.ring()

@@ -2,10 +2,19 @@
 
 import contextlib
 import json
+from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Union, get_args
 
-from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
 
 from . import events, previews
 from .base import Model, without_nulls
@@ -49,6 +58,23 @@ class RawEvents(Model):
     """The envelope of a history page or a receipt."""
 
     data: list[_AnyEvent] | None = None
+    next_page: str | None = None
+
+
+@with_config(ConfigDict(extra="ignore", cache_strings="keys"))
+@dataclass(slots=True)
+class Head:
+    """What identifies an event and gives its place. It costs half as much to read as the whole."""
+
+    id: str
+    type: str
+    processed_at: AwareDatetime | None = None
+
+
+class RawHeads(Model):
+    """A history page, of whose events only the heads are read."""
+
+    data: list[Head]
     next_page: str | None = None
 
 
