@@ -136,12 +136,12 @@ class Window:
         if kind == MESSAGE:
             self._main_ids.add(event.session_thread_id)
             self._children.discard(event.session_thread_id)
+            if event.id == self.message_id:
+                self._start_at(entry, index)
         elif kind in CALLS:
             self.calls[event.id] = event
         elif kind in _ANSWERS or kind in RESULTS:
             self.answered.add(call_id_of(event))
-        if kind == MESSAGE and event.id == self.message_id:
-            self._start_at(entry, index)
         if isinstance(event, SessionUsage):
             self._totals = event.usage
         elif kind in (IDLE, TERMINATED, DELETED):
@@ -227,5 +227,5 @@ class Window:
             self.requests.tally().last_result_at,
             self._totals,
         )
-        self.runs, self.requests = [Run(is_announced=True)], Requests()
+        self.runs, self.requests = [Run()], Requests()
         self.has_company = self._had_children = False

@@ -71,6 +71,8 @@ class Script:
                 return [{"type": f"user.{word}"}]
             case "answer":
                 return self.request({"type": "agent.message"})
+            case "two_remarks":
+                return self.request({"type": "agent.message"}, {"type": "agent.message"})
             case "no_output":
                 return self.request()
             case "hidden_request":

@@ -2,9 +2,11 @@
 
 import copy
 import math
+from dataclasses import replace
 
 import pytest
 
+from ark_tasks._events.transcript import Moment
 from ark_tasks._turns.facts import ReadHistory
 from ark_tasks._turns.rule import next_step
 from tests.turns.tables import decide, facts_of, task
@@ -120,6 +122,7 @@ SILENCE = [
     (BEGIN, {"status": (90, "terminated", 30), "audited": 90, "gap": math.inf}, 90, "terminated"),
     (f"{BEGIN} | 1 tool", {"status": (31, "failed"), "audited": 31}, 31, "ReadTasks"),
     (f"{BEGIN} | 1 tool", {**read(31, "failed", task(1)), "audited": 31}, 31, "terminated task-1"),
+    (BEGIN, {"status": (20, "failed"), "audited": 10}, 20, "ReadHistory"),
     (BEGIN, {"status": (99, "failed"), "audited": 70, "gap": 5}, 99, "ReadHistory"),
     (f"{BEGIN} | 1 tool", {"status": (90, "idle", 30), "audited": 90, "tasks": (90, task(1)), "wait_for_tasks": False}, 90, "unknown task-1"),
     ("0 running tool", {"is_streamed": True}, 1, "its echo until 30"),
@@ -138,6 +141,7 @@ TASKS = [
     (STARTED, {}, 2, "ReadStatus"),
     (STARTED, {"status": (1.5, "running")}, 2, "ReadStatus"),
     (STARTED, {"status": (2, "running")}, 2, "ReadTasks"),
+    (f"{BEGIN} | 1 tool | 2 answer | 9 idle@2", read(5, "idle"), 9, "ReadStatus"),
     (f"{STARTED} running message", {}, 2, "ReadTasks"),
     (STARTED, read(2, "running", task(1)), 2, "task task-1 until 32"),
     (STARTED, read(2, "idle", task(1)), 2, "task task-1 until 32"),
@@ -306,6 +310,7 @@ SHARING = [
     ("0 gap running~ message~ echo~ terminated~", {"gap": 0, "audited": 70, "usage": False}, 70, "terminated shared"),
     (f"-9 answer idle | {BEGIN} | 1 child child_idle answer thread_idle+", {"tasks": (2, task(-99))}, 2, "end_turn shared"),
     ("-50 message | -1 answer idle | 0 running echo+ | 1 tool | 2 answer idle", read(2, "idle", task(-99, -70)), 2, "end_turn shared"),
+    ("-50 child child_idle message | -1 answer idle | 0 running echo+ | 1 tool | 2 answer idle", read(2, "idle", task(-99, -70)), 2, "end_turn shared"),
     # The task list is refused.
     (STARTED, {**read(2, "idle"), "withheld": True}, 2, "end_turn shared"),
     (PLAIN, {"tasks": (1,), "withheld": True}, 1, "end_turn"),
@@ -390,6 +395,7 @@ NO_ECHO = [
     ("0 running | 1 custom blocked+", ALWAYS, 1, "requires_action call-1 shared"),
     ("0 running | 1 gap custom blocked+", {"gap": 1, "audited": 2}, 2, "history until 3"),
     ("-99 running~ custom~ blocked~", {"gap": 0, "audited": 0}, 0, "ReadStatus"),
+    ("0 running | 1 custom failed+", {"audited": 5}, 5, "its echo until 8"),
     ("0 running | 1 worker blocked", {}, 1, "a self-hosted worker until 31"),
 ]
 
@@ -432,6 +438,12 @@ def test_events_fall_into_runs(events, lead, stops, causes):
         ("answer running answer", True, 1, False),
         ("remark_and_tool answer", False, 0, True),
         ("bare_answer bare_answer", False, 1, False),
+        ("two_remarks", True, 0, True),
+        ("answer idle running bare_call", False, 1, False),
+        ("tool bare_call bare_answer", False, 1, False),
+        ("answer idle running message running answer", True, 0, True),
+        ("answer idle child child_idle idle", True, 0, True),
+        ("answer idle terminated", True, 0, True),
     ],
 )
 def test_model_requests_are_counted(events, spans, follow_ups, is_plain):
@@ -441,6 +453,12 @@ def test_model_requests_are_counted(events, spans, follow_ups, is_plain):
 
 def test_a_result_closes_its_call():
     assert facts_of(f"{BEGIN} | 1 worker worker result").window.answered == {"call-2"}
+
+
+def test_a_reading_from_the_same_tick_of_the_clock_is_placed_by_order():
+    facts = facts_of(STARTED, **read(2, "idle"))
+    facts.status = replace(facts.status, read=Moment(2, 0))
+    assert decide(facts, 2) == "ReadStatus"
 
 
 def test_the_rule_changes_no_fact():
