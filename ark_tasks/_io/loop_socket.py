@@ -164,7 +164,8 @@ async def _addresses(host: str, port: int) -> list[str]:
     try:
         return [str(ipaddress.ip_address(host))]
     except ValueError:
-        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        loop = asyncio.get_running_loop()
+        found = await loop.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM)
     by_family: dict[int, list[str]] = {}
     for family, *_, address in found:
         by_family.setdefault(family, []).append(str(address[0]))

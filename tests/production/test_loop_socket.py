@@ -158,6 +158,15 @@ def test_a_connection_that_is_dropped_unclosed_is_closed(run, listener):
     run(main())
 
 
+def test_a_host_is_found_by_its_name(run, listener):
+    async def main():
+        async with connected(listener, "localhost") as (stream, peer):
+            await stream.write(b"hello")
+            assert peer.recv(10) == b"hello"
+
+    run(main())
+
+
 def test_a_silent_address_does_not_hold_up_the_others(listener):
     tried, given_up = [], []
 

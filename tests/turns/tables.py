@@ -1,8 +1,9 @@
 """A short notation for a turn's facts, so that its rule can be tested as a table.
 
 Events are words with a time, such as "0 running echo | 1 answer idle". After a word, `~` means that
-only history showed it, and `+` that both the stream and history did. `gap` marks a disconnect. Our
-clock and the server's agree, but for a quarter of a second that keeps stamps from being whole.
+only history showed it, and `+` that both the stream and history did. `@` gives it another stamp, or
+`none`. `gap` marks a disconnect. Our clock and the server's agree, but for a quarter of a second
+that keeps stamps from being whole.
 """
 
 import math
@@ -117,6 +118,8 @@ class Script:
                 return self.call("agent.custom_tool_use")[:0]
             case "result":
                 return [{"type": "agent.tool_result", "tool_use_id": self.open.pop()}]
+            case "hidden_result":
+                return self.expand("result")[:0]
             case "custom_result":
                 return [{"type": "user.custom_tool_result", "custom_tool_use_id": self.open.pop()}]
             case "idle" | "blocked" | "failed" | "odd" | "mute":
@@ -147,7 +150,7 @@ def entries_of(text, script, seen_from):
             name, _, skew = word.rstrip("~+").partition("@")
             for fields in script.expand(name):
                 order += 1
-                stamp = moment(float(skew or at))
+                stamp = None if skew == "none" else moment(float(skew or at))
                 event = event_adapter().validate_python(
                     {"id": f"e{order}", "processed_at": stamp} | fields
                 )
