@@ -144,7 +144,7 @@ class Bench:
         return ask(self.worker(name, mode), job, mode)
 
     def interleaved(self, job, contenders):
-        rounds = {"paced": 3, "reads": 3, "gap": 3, "slow": 1}.get(job, ROUNDS)
+        rounds = {"paced": 9, "cold": 15, "reads": 3, "gap": 3, "slow": 1}.get(job, ROUNDS)
         runs = [{one: self.once(job, *one) for one in contenders} for _ in range(1 + rounds)]
         return {one: statistics.median(run[one] for run in runs[1:]) for one in contenders}
 
