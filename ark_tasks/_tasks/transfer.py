@@ -21,9 +21,6 @@ log = logging.getLogger("ark_tasks")
 
 OnProgress = Callable[[int, int | None], object]
 
-# The port reads a 206 reply whole, in memory and within one timeout, and a drop loses all of it.
-# So the rest of a file comes in ranges, which halve after a drop and double after a success.
-_SMALLEST_RANGE, _LARGEST_RANGE = 1024, 32 * 1024 * 1024
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-\d+/(\d{1,19})")
 _TEXT_TYPE = re.compile(r"text/|application/(json|xml|xhtml)")
 _MARKUP_OR_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[<{][^\x00-\x08]*")
@@ -48,7 +45,6 @@ class Transfer:
         """Those of the reply that the file's first bytes came from."""
         self._ends_by_closing = False
         """That reply stated no length, so its end looks the same as a drop."""
-        self._range = _LARGEST_RANGE
         self._version = ""
         """Names the version that we hold the beginning of. Empty if it cannot be resumed."""
         self._starts = 0
@@ -68,30 +64,22 @@ class Transfer:
         """Make one request. Returns whether the file is complete."""
         start = self._file.tell() if self._version else 0
         try:
-            complete = await self._fetch(start)
+            return await self._fetch(start)
         except TransportError as error:
             done = self._file.tell()
-            carried = done - start if done > start else self._range
-            self._range = min(max(carried // 2, _SMALLEST_RANGE), _LARGEST_RANGE)
             if not (self._version and done > start):
                 raise
             log.info("Resuming %s after %d bytes: %s", self._stored.what, done, error)
             return False
-        self._range = min(self._range * 2, _LARGEST_RANGE)
-        return complete
 
     async def _fetch(self, start: int) -> bool:
-        asked = {}
-        if start:
-            last = start + self._range - 1
-            asked = {"Range": f"bytes={start}-{last}", "If-Range": self._version}
+        asked = {"Range": f"bytes={start}-", "If-Range": self._version} if start else {}
         channel, reply = await open_link(self._requester, self._stored, asked)
         try:
             if reply.status == 200:
                 self._start_over(channel, reply)
             else:
                 self._go_on(reply, start)
-            await self._count(self._file.write(reply.body))
             # A piece gets no variable, since a proxy's page can quote the link.
             while await self._count(self._file.write(await self._port.read(channel))):
                 pass
@@ -101,7 +89,7 @@ class Transfer:
         done, total = self._file.tell(), self._total
         if total is None or done == total:
             return True
-        if reply.status == 206 and done > start:
+        if reply.status == 206 and done > start:  # A host may give less than was asked for.
             return False
         raise TransportError(f"it stopped after {done:,} of {total:,} bytes", cause=_SHORT)
 

@@ -139,6 +139,21 @@ def test_a_file_is_resumed_where_a_drop_looks_like_the_end(session, host, tmp_pa
     assert session.download_output("file-1", tmp_path).read_bytes() == VIDEO
 
 
+def test_a_host_that_gives_the_rest_in_parts_is_asked_until_it_is_whole(download, host):
+    def meddle(answer):
+        if answer.status == 200:
+            answer.cut_after = 20_000
+        else:
+            first, answer.body = SIZE - len(answer.body), answer.body[:4000]
+            answer.headers["Content-Range"] = f"bytes {first}-{first + len(answer.body) - 1}/{SIZE}"
+
+    host.meddle = meddle
+    assert download().read_bytes() == VIDEO
+    assert [headers["Range"] for _, headers in host.downloads[1:]] == [
+        f"bytes={first}-" for first in range(20_000, SIZE, 4000)
+    ]
+
+
 def test_an_old_date_does_for_an_etag(download, host):
     def meddle(answer):
         del answer.headers["ETag"]
