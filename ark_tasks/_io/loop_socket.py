@@ -9,6 +9,7 @@ import asyncio
 import ipaddress
 import selectors
 import socket
+import threading
 from collections import deque
 from collections.abc import Awaitable
 from itertools import chain, zip_longest
@@ -24,11 +25,24 @@ _HEAD_START = 0.25
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
-class LoopSocket(asyncio.Protocol, ByteStream):
+class _Scratch(threading.local):
+    """What all sockets of a loop read into. Left to itself, asyncio allocates this much for every
+    read, and the allocator often maps fresh pages for it.
+    """
+
+    def __init__(self) -> None:
+        self.view = memoryview(bytearray(4 * _BUFFER))
+
+
+_scratch = _Scratch()
+
+
+class LoopSocket(asyncio.BufferedProtocol, ByteStream):
     """One task at a time reads or writes. A broken connection raises `OSError`."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
+        self._scratch = _scratch.view
         self._pieces: deque[bytes] = deque()
         self._unread = 0
         self._is_reading = self._has_room = True
@@ -42,9 +56,13 @@ class LoopSocket(asyncio.Protocol, ByteStream):
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(0)  # So `send` ends when the system has the bytes.
 
-    def data_received(self, data: bytes) -> None:
-        self._pieces.append(bytes(data))  # On Windows it can be a bytearray.
-        self._unread += len(data)
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._scratch
+
+    def buffer_updated(self, nbytes: int) -> None:
+        """A loop calls this straight after `get_buffer`, before it reads another socket."""
+        self._pieces.append(self._scratch[:nbytes].tobytes())
+        self._unread += nbytes
         if self._unread >= _BUFFER and self._is_reading:
             self._is_reading = False
             self._transport.pause_reading()

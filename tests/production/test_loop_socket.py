@@ -129,6 +129,19 @@ def test_unread_bytes_stay_with_the_sender_and_all_come_later(run, listener):
     run(main())
 
 
+def test_sockets_that_are_read_in_one_turn_of_the_loop_keep_their_own_bytes(run, listener):
+    async def main():
+        async with contextlib.AsyncExitStack() as stack:
+            pairs = [await stack.enter_async_context(connected(listener)) for _ in range(20)]
+            sent = [bytes([number]) * 1000 for number in range(20)]
+            for (_, peer), data in zip(pairs, sent, strict=True):
+                peer.sendall(data)
+            await asyncio.sleep(0.05)
+            assert [await stream.read(65536) for stream, _ in pairs] == sent
+
+    run(main())
+
+
 def test_each_step_keeps_its_timeout(run, listener):
     async def main():
         async with connected(listener) as (stream, _):
