@@ -11,8 +11,7 @@ from typing import IO, TYPE_CHECKING, Literal
 
 from ._api.session import SessionRef
 from ._async_iterators import AsyncEventStream, AsyncListing, AsyncTurnStream, completions
-from ._tasks import cancelling, outputs, reading
-from ._tasks.downloads import Download
+from ._tasks import cancelling, reading
 from ._tasks.waiting import Completions
 from .models.base import Content
 from .models.sessions import MountedFile, OutputFile, SessionInfo, UploadedFile
@@ -402,6 +401,8 @@ class AsyncSession:
 
         They are registered late, so `wait` gives them that long to number `at_least`.
         """
+        from ._tasks import outputs
+
         return await outputs.list_outputs(self._ref, wait, at_least)
 
     async def download_video(
@@ -420,7 +421,9 @@ class AsyncSession:
             DownloadError: There is no link, it has expired, or what came is not the stored file.
             FileExistsError: The file exists and `overwrite` is false.
         """
-        download = Download(self._ref.requester, path, overwrite, on_progress)
+        from ._tasks import downloads, outputs
+
+        download = downloads.Download(self._ref.requester, path, overwrite, on_progress)
         return await outputs.download_video(self._ref, task, download)
 
     async def download_output(
@@ -432,7 +435,9 @@ class AsyncSession:
         on_progress: Callable[[int, int | None], object] | None = None,
     ) -> Path:
         """Save a delivered file, as `download_video` does. In a folder it keeps its sub-folders."""
-        download = Download(self._ref.requester, path, overwrite, on_progress)
+        from ._tasks import downloads, outputs
+
+        download = downloads.Download(self._ref.requester, path, overwrite, on_progress)
         return await outputs.download_output(self._ref, file, download)
 
     async def download_outputs(
@@ -447,6 +452,8 @@ class AsyncSession:
             DownloadError: A file could not be fetched. The others were saved.
             FileExistsError: A different file is in the way, and `overwrite` is false.
         """
+        from ._tasks import outputs
+
         return await outputs.download_outputs(self._ref, folder, wait, overwrite)
 
     @cached_property

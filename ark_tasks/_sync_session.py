@@ -12,8 +12,7 @@ from typing import IO, TYPE_CHECKING, Literal
 from ._api.session import SessionRef
 from ._io.blocking import run
 from ._sync_iterators import EventStream, Listing, TurnStream, completions
-from ._tasks import cancelling, outputs, reading
-from ._tasks.downloads import Download
+from ._tasks import cancelling, reading
 from ._tasks.waiting import Completions
 from .models.base import Content
 from .models.sessions import MountedFile, OutputFile, SessionInfo, UploadedFile
@@ -401,6 +400,8 @@ class Session:
 
         They are registered late, so `wait` gives them that long to number `at_least`.
         """
+        from ._tasks import outputs
+
         return run(outputs.list_outputs(self._ref, wait, at_least))
 
     def download_video(
@@ -419,7 +420,9 @@ class Session:
             DownloadError: There is no link, it has expired, or what came is not the stored file.
             FileExistsError: The file exists and `overwrite` is false.
         """
-        download = Download(self._ref.requester, path, overwrite, on_progress)
+        from ._tasks import downloads, outputs
+
+        download = downloads.Download(self._ref.requester, path, overwrite, on_progress)
         return run(outputs.download_video(self._ref, task, download))
 
     def download_output(
@@ -431,7 +434,9 @@ class Session:
         on_progress: Callable[[int, int | None], object] | None = None,
     ) -> Path:
         """Save a delivered file, as `download_video` does. In a folder it keeps its sub-folders."""
-        download = Download(self._ref.requester, path, overwrite, on_progress)
+        from ._tasks import downloads, outputs
+
+        download = downloads.Download(self._ref.requester, path, overwrite, on_progress)
         return run(outputs.download_output(self._ref, file, download))
 
     def download_outputs(
@@ -446,6 +451,8 @@ class Session:
             DownloadError: A file could not be fetched. The others were saved.
             FileExistsError: A different file is in the way, and `overwrite` is false.
         """
+        from ._tasks import outputs
+
         return run(outputs.download_outputs(self._ref, folder, wait, overwrite))
 
     @cached_property

@@ -1,6 +1,8 @@
 import ast
 import inspect
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -56,6 +58,17 @@ def test_the_core_touches_no_loop_thread_or_clock_and_has_no_async_generator():
             for function in ast.walk(tree):
                 if isinstance(function, ast.AsyncFunctionDef):
                     assert not any(isinstance(n, ast.Yield) for n in ast.walk(function)), parts
+
+
+@pytest.mark.parametrize("client", ["ArkTasks", "AsyncArkTasks"])
+def test_start_up_loads_no_feature_that_is_not_used(client):
+    script = (
+        f"import sys, ark_tasks; ark_tasks.{client}(api_key='k', base_url='http://127.0.0.1')"
+        ".session('s'); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    features = ("_events", "_turns", "_sessions", "_tools", "_tasks.outputs", "models.events")
+    assert not {f"ark_tasks.{name}" for name in features} & set(loaded)
 
 
 def described(cls):
