@@ -26,7 +26,7 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 class _Scratch(threading.local):
-    """What all sockets of a loop read into. Left to itself, asyncio allocates this much for every
+    """What all sockets in a thread read into. Left to itself, asyncio allocates this much for every
     read, and the allocator often maps fresh pages for it.
     """
 
@@ -42,7 +42,6 @@ class LoopSocket(asyncio.BufferedProtocol, ByteStream):
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._scratch = _scratch.view
         self._pieces: deque[bytes] = deque()
         self._unread = 0
         self._is_reading = self._has_room = True
@@ -57,11 +56,11 @@ class LoopSocket(asyncio.BufferedProtocol, ByteStream):
         self._transport.set_write_buffer_limits(0)  # So `send` ends when the system has the bytes.
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return self._scratch
+        return _scratch.view
 
     def buffer_updated(self, nbytes: int) -> None:
         """A loop calls this straight after `get_buffer`, before it reads another socket."""
-        self._pieces.append(self._scratch[:nbytes].tobytes())
+        self._pieces.append(_scratch.view[:nbytes].tobytes())
         self._unread += nbytes
         if self._unread >= _BUFFER and self._is_reading:
             self._is_reading = False
