@@ -95,7 +95,13 @@ def failure(what: str, reply: Reply, key: Key, wall_time: float, base_url: str) 
         retry_after=retry_after(reply, wall_time),
     )
     if is_unclear(error) and not what.startswith(("GET ", "HEAD ")):
-        error.args = (f"{error} It may have taken effect.",)
+        explain(error, "It may have taken effect.")
+    return error
+
+
+def explain(error: Exception, more: str) -> Exception:
+    """The same error, also saying what came of it or was done about it."""
+    error.args = (f"{error} {more}",)
     return error
 
 

@@ -65,9 +65,3 @@ async def info_if_any(session: SessionRef, deadline: Deadline) -> SessionInfo | 
         if is_gone(error):
             return None
         raise
-
-
-def explain(error: ArkTasksError, more: str) -> ArkTasksError:
-    """The same error, also saying what was done about it."""
-    error.args = (f"{error} {more}",)
-    return error

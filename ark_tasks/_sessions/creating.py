@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._api.arguments import check_id, check_key
+from .._api.failures import explain
 from .._api.requester import Requester, encode_body, parse
 from .._api.retry import is_unclear
 from .._io.clock import Deadline
 from ..errors import ArkTasksError, ClientClosedError
 from ..models.sessions import SessionInfo, UploadedFile
-from .calls import explain, poll
+from .calls import poll
 from .listing import walk_sessions
 from .mount_paths import MAX_MOUNTS, check_mount_path
 from .tags import CHOSEN, CREATION, KEY, MAX_TAGS, OURS, check_tags, on_wire

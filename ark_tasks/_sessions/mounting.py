@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._api.arguments import check_id
+from .._api.failures import explain
 from .._api.paging import Walk, check_envelope
 from .._api.requester import encode_body, parse
 from .._api.retry import is_unclear
@@ -23,7 +24,7 @@ from ..errors import (
 )
 from ..models.base import Model, Page
 from ..models.sessions import MountedFile, UploadedFile
-from .calls import explain, poll
+from .calls import poll
 from .contents import stored_digest, stored_record
 from .mount_paths import MAX_MOUNTS, UPLOADS, check_file_name, check_mount_path
 from .sources import MIB, LocalFile, LocalSource

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from .._api.arguments import check_callback, check_id, segment
+from .._api.failures import explain
 from .._api.requester import Requester, parse
 from .._api.retry import is_unclear
 from .._api.tracing import Span
@@ -21,7 +22,7 @@ from ..errors import (
 )
 from ..models.base import Model
 from ..models.sessions import UploadedFile
-from .calls import explain, poll
+from .calls import poll
 from .sources import MIB, LocalFile, LocalSource, Reader
 
 OnProgress = Callable[[int, int], object]

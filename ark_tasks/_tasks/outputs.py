@@ -9,6 +9,7 @@ from operator import attrgetter
 from pathlib import Path, PurePath
 
 from .._api.arguments import check_id, segment
+from .._api.failures import explain
 from .._api.paging import Walk, read_envelope
 from .._api.requester import parse
 from .._api.retry import granted_delay, is_transient
@@ -84,8 +85,7 @@ async def download_outputs(
     unsaved = [str(places[file.id]) for file in files if file.id not in saved]
     shown = ", ".join(unsaved[:5]) + (", ..." if len(unsaved) > 5 else "")
     summary = f"{len(saved)} of {len(files)} outputs were saved in {root}. Not saved: {shown}."
-    faults[0].args = (f"{faults[0]} {summary}",)
-    raise faults[0]
+    raise explain(faults[0], summary)
 
 
 async def _save(session: SessionRef, file: OutputFile, target: Path, overwrite: bool) -> Path:
